@@ -1,0 +1,122 @@
+"""The one type in which rows travel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(slots=True)
+class Chunk:
+    """Some rows, dense or CSR. Its arrays are C-contiguous, in native byte order, and never written to.
+
+    Dense: `values` is (rows, n_features), and `indices` and `indptr` are None.
+    CSR: `indptr` is int64 and runs from 0 to len(values). `indices` is int32 or int64, lies in
+    [0, n_features), and repeats no column within a row. Compiled code relies on all of this.
+    """
+
+    values: Array  # float32 or float64
+    indices: Array | None
+    indptr: Array | None
+    n_features: int
+    y: Array | None = None  # float64
+    weights: Array | None = None  # float64; None means all ones
+    start: int = 0  # the first row's number in its data set
+    dropped: Array | None = None  # bool: rows with missing values, zeroed and given no weight
+
+    @classmethod
+    def dense(cls, values: Array, y: Array | None = None, weights: Array | None = None) -> "Chunk":
+        return cls(values, None, None, values.shape[1], y, weights)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values) if self.indptr is None else len(self.indptr) - 1
+
+    @property
+    def sparse(self) -> bool:
+        return self.indptr is not None
+
+    @property
+    def nbytes(self) -> int:
+        parts = (self.values, self.indices, self.indptr, self.y, self.weights)
+        return sum(part.nbytes for part in parts if part is not None)
+
+    def matrix(self) -> Any:
+        """The rows as a NumPy array or a SciPy CSR array."""
+        if not self.sparse:
+            return self.values
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, self.indices, self.indptr), shape=(self.n_rows, self.n_features))
+
+    def slice(self, start: int, stop: int) -> "Chunk":
+        """A view of a run of rows."""
+        rows = slice(start, stop)
+        part = self._with_row_data(rows)
+        part.start += start
+        if self.indptr is None or self.indices is None:
+            part.values = self.values[rows]
+        else:
+            indptr = self.indptr[start : stop + 1]
+            stored = slice(indptr[0], indptr[-1])
+            part.values, part.indices, part.indptr = (
+                self.values[stored],
+                self.indices[stored],
+                indptr - indptr[0],
+            )
+        return part
+
+    def take(self, rows: Array) -> "Chunk":
+        """A copy of the rows with these numbers."""
+        part = self._with_row_data(rows)
+        if self.indptr is None or self.indices is None:
+            part.values = self.values.take(rows, axis=0)
+        else:
+            lengths = self.indptr[rows + 1] - self.indptr[rows]
+            part.indptr = _offsets(lengths)
+            stored = np.repeat(self.indptr[rows] - part.indptr[:-1], lengths) + np.arange(part.indptr[-1])
+            part.values, part.indices = self.values[stored], self.indices[stored]
+        return part
+
+    def as_sparse(self) -> "Chunk":
+        if self.sparse:
+            return self
+        stored = self.values != 0
+        indices = np.nonzero(stored)[1].astype(np.int32)
+        return replace(self, values=self.values[stored], indices=indices, indptr=_offsets(stored.sum(axis=1)))
+
+    def row_weights(self) -> Array:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
+    def _with_row_data(self, rows: Any) -> "Chunk":
+        y, weights, dropped = (
+            None if part is None else part[rows] for part in (self.y, self.weights, self.dropped)
+        )
+        return Chunk(self.values, self.indices, self.indptr, self.n_features, y, weights, self.start, dropped)
+
+
+def concatenate(chunks: Sequence[Chunk]) -> Chunk:
+    """One chunk from one or more. It is CSR if any of them is."""
+    if len(chunks) == 1:
+        return chunks[0]
+    first = chunks[0]
+    y = None if first.y is None else np.concatenate([chunk.y for chunk in chunks])
+    weighted = any(chunk.weights is not None for chunk in chunks)
+    weights = np.concatenate([chunk.row_weights() for chunk in chunks]) if weighted else None
+    if not any(chunk.sparse for chunk in chunks):
+        return Chunk.dense(np.concatenate([chunk.values for chunk in chunks]), y, weights)
+    parts: list[Any] = [chunk.as_sparse() for chunk in chunks]
+    values = np.concatenate([part.values for part in parts])
+    indices = np.concatenate([part.indices for part in parts])
+    indptr = _offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
+    return Chunk(values, indices, indptr, first.n_features, y, weights)
+
+
+def _offsets(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
