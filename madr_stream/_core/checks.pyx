@@ -1,0 +1,223 @@
+"""What the data layer needs without the GIL: checks of rows, changes of layout, and page control."""
+
+from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.exc cimport PyErr_SetFromErrno
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
+from posix.mman cimport MADV_DONTNEED, MADV_WILLNEED, MAP_FAILED, MAP_SHARED, PROT_READ, madvise, mmap, munmap
+
+cdef extern from "<sys/mman.h>" nogil:
+    int mincore(void *address, size_t length, void *resident)
+
+ctypedef fused real:
+    float
+    double
+
+ctypedef fused other_real:
+    float
+    double
+
+ctypedef fused index:
+    int32_t
+    int64_t
+
+cdef enum:
+    BLOCK = 1024
+
+
+def first_not_finite(const real[::1] values):
+    """The position of the first NaN or infinity, or -1."""
+    cdef Py_ssize_t start = 0, i, n = values.shape[0], found = -1
+    cdef uint32_t high, carry
+    cdef uint64_t bits
+    with nogil:
+        while start < n:
+            # Adding one to an exponent of all ones carries into the sign bit.
+            carry = 0
+            for i in range(start, min(n, start + BLOCK)):
+                if real is float:
+                    memcpy(&high, &values[i], 4)
+                    carry |= (high & 0x7f800000) + <uint32_t>0x00800000
+                else:
+                    memcpy(&bits, &values[i], 8)
+                    carry |= (<uint32_t>(bits >> 32) & 0x7ff00000) + <uint32_t>0x00100000
+            if carry >> 31:
+                found = start
+                while found < n - 1 and values[found] - values[found] == 0:
+                    found += 1
+                break
+            start += BLOCK
+    return found
+
+
+def first_fall(const int64_t[::1] offsets):
+    """The first row whose offsets are negative or fall, or -1."""
+    cdef Py_ssize_t row
+    for row in range(offsets.shape[0] - 1):
+        if offsets[row] < 0 or offsets[row + 1] < offsets[row]:
+            return row
+    return -1
+
+
+def check_indices(const index[::1] indices, const int64_t[::1] indptr, int64_t n_features):
+    """The position of the first index outside [0, n_features), or -1; and whether a row repeats one."""
+    cdef Py_ssize_t row, i, n = indices.shape[0], n_rows = indptr.shape[0] - 1
+    cdef index low = 0, high = 0
+    cdef int falls, repeats = 0
+    if n_rows < 0 or indptr[0] != 0 or indptr[n_rows] != n or first_fall(indptr) >= 0:
+        raise ValueError("the offsets do not run from 0 to the number of indices")
+    cdef Seen seen = Seen(NULL, 0)
+    with nogil:
+        for i in range(n):
+            low = min(low, indices[i])
+            high = max(high, indices[i])
+    if low < 0 or high >= n_features:
+        for i in range(n):
+            if not 0 <= indices[i] < n_features:
+                return i, False
+    with nogil:
+        for row in range(n_rows):
+            falls = 0
+            for i in range(indptr[row] + 1, indptr[row + 1]):
+                falls |= indices[i] <= indices[i - 1]
+            if falls:
+                repeats = has_repeat(&indices[0], indptr[row], indptr[row + 1], &seen)
+                if repeats:
+                    break
+    free(seen.slots)
+    if repeats < 0:
+        raise MemoryError
+    return -1, repeats > 0
+
+
+cdef struct Seen:
+    # An open hash table of positions plus one. Positions of earlier rows count as empty.
+    int64_t *slots
+    int64_t size
+
+
+cdef int has_repeat(const index *indices, int64_t start, int64_t stop, Seen *seen) noexcept nogil:
+    cdef int64_t i, slot
+    if seen.size < 2 * (stop - start):
+        free(seen.slots)
+        seen.size = 4096
+        while seen.size < 2 * (stop - start):
+            seen.size *= 2
+        seen.slots = <int64_t *>calloc(seen.size, sizeof(int64_t))
+        if seen.slots == NULL:
+            return -1
+    for i in range(start, stop):
+        slot = (<uint64_t>indices[i] * 0x9e3779b97f4a7c15ULL >> 24) & (seen.size - 1)
+        while seen.slots[slot] > start:
+            if indices[seen.slots[slot] - 1] == indices[i]:
+                return 1
+            slot = (slot + 1) & (seen.size - 1)
+        seen.slots[slot] = i + 1
+    return 0
+
+
+def copy_columns(const real[:, :] source, other_real[:, :] out):
+    """Copy a matrix stored by columns into one stored by rows, in tiles that stay in the cache."""
+    cdef Py_ssize_t top = 0, left, i, j, n = source.shape[0], d = source.shape[1]
+    if out.shape[0] != n or out.shape[1] != d:
+        raise ValueError("the shapes differ")
+    with nogil:
+        while top < n:
+            left = 0
+            while left + 4 <= d:
+                for i in range(top, min(n, top + 256)):
+                    for j in range(4):
+                        out[i, left + j] = <other_real>source[i, left + j]
+                left += 4
+            for j in range(left, d):
+                for i in range(top, min(n, top + 256)):
+                    out[i, j] = <other_real>source[i, j]
+            top += 256
+
+
+cdef inline void interleave(const uint8_t *planes, uint8_t *out, Py_ssize_t n, int width) noexcept nogil:
+    cdef Py_ssize_t i, byte
+    for i in range(n):
+        for byte in range(width):
+            out[i * width + byte] = planes[byte * n + i]
+
+
+def unshuffle(const uint8_t[::1] planes, uint8_t[::1] out, int width):
+    """Undo HDF5's shuffle filter, which stores all first bytes, then all second bytes, and so on."""
+    if width < 1 or out.shape[0] != planes.shape[0] or out.shape[0] % width:
+        raise ValueError("the sizes differ")
+    cdef Py_ssize_t n = out.shape[0] // width
+    with nogil:
+        # A constant width lets the compiler vectorise.
+        if width == 4:
+            interleave(&planes[0], &out[0], n, 4)
+        elif width == 8:
+            interleave(&planes[0], &out[0], n, 8)
+        else:
+            interleave(&planes[0], &out[0], n, width)
+
+
+def fletcher32(const uint8_t[::1] data):
+    """HDF5's checksum: Fletcher's two sums over big-endian 16-bit words."""
+    cdef Py_ssize_t start = 0, i, count, n = data.shape[0] // 2
+    cdef uint64_t low = 0, high = 0
+    cdef uint32_t word, total, weighted
+    with nogil:
+        while start < n:
+            count = min(256, n - start)
+            total = weighted = 0
+            for i in range(count):
+                word = <uint32_t>data[2 * (start + i)] << 8 | data[2 * (start + i) + 1]
+                total += word
+                weighted += word * <uint32_t>(count - i)
+            high = fold(high + count * low + weighted)
+            low = fold(low + total)
+            start += count
+        if data.shape[0] % 2:
+            low = fold(low + (<uint32_t>data[2 * n] << 8))
+            high = fold(high + low)
+    return high << 16 | low
+
+
+cdef inline uint64_t fold(uint64_t total) noexcept nogil:
+    return (total - 1) % 65535 + 1 if total else 0
+
+
+cdef class Mapping:
+    """A file, mapped read-only. Unlike `mmap.mmap`, it holds no descriptor, so thousands can be open."""
+
+    cdef void *address
+    cdef size_t size
+
+    def __cinit__(self, int descriptor, size_t size):
+        cdef void *address = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0)
+        if address == MAP_FAILED:
+            PyErr_SetFromErrno(OSError)
+        self.address, self.size = address, size
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        PyBuffer_FillInfo(view, self, self.address, self.size, 1, flags)
+
+    def __dealloc__(self):
+        if self.address != NULL:
+            munmap(self.address, self.size)
+
+
+def drop_pages(size_t address, size_t size):
+    """Take pages of a shared mapping out of this process. They stay in the page cache."""
+    with nogil:
+        madvise(<void *>address, size, MADV_DONTNEED)
+
+
+def fetch_pages(size_t address, size_t size):
+    """Start to read mapped pages from the disk, unless the last of them is in the page cache."""
+    cdef uint8_t resident = 0
+    cdef size_t done = 0, step = 1 << 17
+    mincore(<void *>(address + size), 1, &resident)
+    if not resident & 1:
+        with nogil:
+            # Linux reads no more than one read-ahead window for each call.
+            while done <= size:
+                madvise(<void *>(address + done), min(step, size - done + 1), MADV_WILLNEED)
+                done += step

@@ -1,0 +1,199 @@
+"""Sources end to end, read in checked chunks."""
+
+import sys
+import threading
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from ..errors import DataError
+from ..resources import MB, Resources
+from .chunk import Chunk
+from .source import ReadOptions, Source
+from .spool import Spool
+from .threads import in_order
+from .validation import checked, require_finite
+
+_DEFAULTS = ReadOptions()
+
+
+class Span(NamedTuple):
+    """A run of rows within one source, numbered over the whole data set."""
+
+    start: int
+    stop: int
+
+
+class Dataset:
+    """Rows from one or more sources, with random access from any thread."""
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        resources: Resources,
+        options: ReadOptions = _DEFAULTS,
+        paths: Sequence[str] = (),
+        use_target: bool = True,
+    ):
+        self.sources = tuple(sources)
+        self.resources, self.options, self.paths = resources, options, tuple(paths)
+        self.schema = sources[0].schema
+        self.n_features = self.schema.n_features
+        self._readers = [source for source in sources if source.n_rows]
+        self._filled = tuple(self._readers)
+        if not self._filled:
+            raise DataError(f"{self._name} has no rows")
+        *self._starts, self.n_rows = accumulate((source.n_rows for source in self._filled), initial=0)
+        self.n_values = sum(source.n_values for source in sources)
+        self.nbytes = sum(source.nbytes for source in sources)
+        self.sparse = any(source.sparse for source in self._filled)
+        self.has_target = use_target and all(source.has_target for source in self._filled)
+        self._drop_missing = options.missing == "drop"
+        self._use_target = use_target
+        # Dropping a row gives it a weight of zero.
+        self.has_weights = self._drop_missing or (use_target and any(s.has_weights for s in self._filled))
+        self.n_dropped = 0  # among the rows read so far
+        self._seen, self._sound = _Ranges(), _Ranges()
+        self._any_weight = False
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> "Dataset":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {self.n_rows:,} rows and {self.n_features:,} features from {self._name}>"
+
+    def close(self) -> None:
+        for source in self.sources:
+            source.close()
+        self._readers = []
+
+    def spans(self, max_bytes: int, max_rows: int | None = None) -> list[Span]:
+        """All rows, in order, in runs of at most `max_bytes` (or of one row)."""
+        return [
+            Span(first + start, first + stop)
+            for first, source in zip(self._starts, self._filled, strict=True)
+            for start, stop in pairwise(source.cuts(int(max_bytes), max_rows or sys.maxsize))
+        ]
+
+    def read(self, span: Span) -> Chunk:
+        """These rows. All is checked but the finiteness of X: see `require_finite`."""
+        number, start, stop = self._find(span)
+        chunk = self._readers[number].read(start, stop)
+        chunk.start = span.start
+        if not self._use_target:
+            chunk.y = chunk.weights = None
+        with self._lock:
+            if self._sound.covers(span):
+                return chunk
+        repaired = checked(chunk, self._filled[number], start, self._drop_missing)
+        self._record(span, repaired, sound=repaired is chunk)
+        return repaired
+
+    def chunks(self, max_bytes: int | None = None, threads: int = 1) -> Iterator[Chunk]:
+        """Every row in order. A chunk's pages are released when the next is asked for."""
+        for chunk in in_order(self.read, self.spans(max_bytes or self.resources.chunk_bytes), threads):
+            yield chunk
+            self.release(Span(chunk.start, chunk.start + chunk.n_rows))
+
+    def release(self, span: Span) -> None:
+        """Drop the mapped pages of these rows. Chunks of them stay valid."""
+        number, start, stop = self._find(span)
+        self._readers[number].release(start, stop)
+
+    def prefetch(self, span: Span) -> None:
+        number, start, stop = self._find(span)
+        self._readers[number].prefetch(start, stop)
+
+    def reuse(self) -> None:
+        """Prepare for many passes: sources that are slow to read are decoded once, into a spool."""
+        for number, source in enumerate(self._readers):
+            if source.slow:
+                self._readers[number] = _spooled(source, self.resources)
+
+    def require_finite(self, chunk: Chunk) -> None:
+        """Raise an error that names the row and column if X holds NaN or infinity."""
+        number = bisect_right(self._starts, chunk.start) - 1
+        require_finite(chunk, self._filled[number], chunk.start - self._starts[number])
+
+    def require_target(self) -> None:
+        for source in self._filled:
+            if not source.has_target:
+                raise DataError(f"{source.name}: {source.no_target}")
+
+    def describe(self) -> dict[str, Any]:
+        names = self.schema.feature_names
+        return {
+            "rows": self.n_rows,
+            "features": self.n_features,
+            "values": self.n_values,
+            "sparse": self.sparse,
+            "layout": "; ".join(dict.fromkeys(source.layout for source in self._filled)),
+            "read": "; ".join(dict.fromkeys(source.access for source in self._filled)),
+            "dataset": self.schema.features,
+            "target": self.schema.target if self.has_target else None,
+            "weights": self.schema.weights,
+            "feature_names": names and list(names),
+            "zero_based": self.schema.zero_based,
+            "convert_helps": any(source.slow or source.convert_helps for source in self._filled),
+        }
+
+    @property
+    def _name(self) -> str:
+        more = len(self.sources) - 1
+        return self.sources[0].name + (f" (and {more} more)" if more else "")
+
+    def _find(self, span: Span) -> tuple[int, int, int]:
+        if not self._readers:
+            raise ValueError("the data set is closed")
+        number = bisect_right(self._starts, span.start) - 1
+        start, stop = span.start - self._starts[number], span.stop - self._starts[number]
+        if not 0 <= start < stop <= self._filled[number].n_rows:
+            raise IndexError(f"{span} is not a run of rows within one source")
+        return number, start, stop
+
+    def _record(self, span: Span, chunk: Chunk, sound: bool) -> None:
+        any_weight = self._any_weight or chunk.weights is None or bool(chunk.weights.any())
+        with self._lock:
+            self._any_weight |= any_weight
+            for start, stop in self._seen.add(span):
+                if chunk.dropped is not None:
+                    self.n_dropped += int(chunk.dropped[start - span.start : stop - span.start].sum())
+            if self.has_target and not self._any_weight and self._seen.covers(Span(0, self.n_rows)):
+                if self.n_dropped == self.n_rows:
+                    raise DataError(f"{self._name}: every row has a missing value")
+                raise DataError(f"{self._name}: all the weights are zero; at least one must be non-zero")
+            if sound:
+                self._sound.add(span)
+
+
+def _spooled(source: Source, resources: Resources) -> Source:
+    with Spool() as spool:
+        runs = list(pairwise(source.cuts(min(4 * MB, resources.chunk_bytes), sys.maxsize)))
+        chunks = in_order(lambda run: source.read(*run), runs, resources.threads)
+        for run, chunk in zip(runs, chunks, strict=True):
+            spool.append(chunk)
+            source.release(*run)
+        return spool.finish(source.name, source.schema)
+
+
+class _Ranges:
+    """A set of row numbers, as the sorted ends of its runs."""
+
+    def __init__(self) -> None:
+        self._ends: list[int] = []
+
+    def covers(self, span: Span) -> bool:
+        after = bisect_right(self._ends, span.start)
+        return after % 2 == 1 and span.stop <= self._ends[after]
+
+    def add(self, span: Span) -> list[tuple[int, int]]:
+        """Add these rows, and return the runs of them that are new."""
+        low, high = bisect_left(self._ends, span.start), bisect_right(self._ends, span.stop)
+        edges = [span.start, *self._ends[low:high], span.stop]
+        self._ends[low:high] = [span.start][low % 2 :] + [span.stop][high % 2 :]
+        return list(pairwise(edges))[low % 2 :: 2]

@@ -1,0 +1,113 @@
+"""What every format provides, and how it is told what to read."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..errors import DataError, ParameterError
+from .chunk import Chunk
+
+MAX_FEATURES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model keeps in order to read later data the way it read the training data."""
+
+    n_features: int
+    feature_names: tuple[str, ...] | None = None
+    target: str | None = None  # a column, or an HDF5 dataset
+    features: str | None = None  # the HDF5 dataset or group
+    weights: str | None = None
+    zero_based: bool | None = None  # None unless the rows came from LIBSVM text
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Schema":
+        names = fields.get("feature_names")
+        return cls(**{**fields, "feature_names": None if names is None else tuple(names)})
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The user's say in how files are read. None leaves a choice to the reader."""
+
+    features: str | tuple[str, ...] | None = None  # an HDF5 dataset, or columns
+    target: str | None = None  # a column, an HDF5 dataset, or a .npy file
+    weights: str | None = None
+    drop: tuple[str, ...] = ()
+    missing: str = "error"
+    zero_based: bool | None = None
+    n_features: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.missing not in ("error", "drop"):
+            raise ParameterError(f'missing must be "error" or "drop", not {self.missing!r}')
+        if self.n_features is not None and not 1 <= self.n_features <= MAX_FEATURES:
+            raise ParameterError(f"n_features must be from 1 to {MAX_FEATURES:,}, not {self.n_features}")
+
+
+class Source(ABC):
+    """The rows of one file or array, with random access from any thread. `Dataset` checks the values."""
+
+    name: str  # how errors refer to it: a path, or "X"
+    schema: Schema
+    n_rows: int
+    n_values: int
+    nbytes: int  # of all its chunks, as read
+    sparse: bool
+    has_target: bool
+    has_weights: bool
+    layout: str = "array"  # for `info`: what the file is
+    access: str = "in memory"  # for `info`: how it is read
+    slow: bool = False  # worth decoding into a spool before many passes
+    convert_helps: bool = False
+    trusted: bool = False  # its CSR indices are known to be in range and not repeated
+    no_target: str = "it has no target; name one with --target"
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Chunk:
+        """A new chunk of these rows."""
+
+    @abstractmethod
+    def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
+        """Rising row numbers from 0 to `n_rows`. Only a single row may exceed `max_bytes`."""
+
+    def release(self, start: int, stop: int) -> None:  # noqa: B027
+        """Give back the memory that reading these rows took."""
+
+    def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
+        """Start to read these rows from the disk."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    def locate(self, row: int) -> str:
+        """A row's place, for an error message."""
+        return f"{self.name}, row {row} (counting from 0)"
+
+
+def column_order(name: str, found: Schema, expected: Schema) -> list[int] | None:
+    """Where each expected column is among those found, or None if they are already in place."""
+    have, want = found.feature_names, expected.feature_names
+    if have is None or want is None or have == want:
+        if found.n_features != expected.n_features:
+            raise DataError(
+                f"{name} has {found.n_features} features, "
+                f"but the model is expecting {expected.n_features} features as input"
+            )
+        return None
+    position = {column: j for j, column in enumerate(have)}
+    if absent := [column for column in want if column not in position]:
+        raise DataError(f"{name} lacks the columns {listing(absent)}; it has {listing(have)}")
+    if len(position) < len(have) or len(set(want)) < len(want):
+        raise DataError(f"{name}: columns cannot be matched by name, because a name is repeated")
+    return [position[column] for column in want]
+
+
+def listing(names: Any, most: int = 12) -> str:
+    names = list(names)
+    shown = ", ".join(map(repr, names[:most])) or "none"
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

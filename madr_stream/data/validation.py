@@ -1,0 +1,82 @@
+"""Checks of a chunk's values, with errors that name the place."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._core.checks import check_indices, first_not_finite
+from ..errors import DataError
+from .chunk import Array, Chunk
+from .source import Source
+
+_REMEDY = '; fill it in, or skip such rows with --missing drop (missing="drop" in open_dataset)'
+
+
+def checked(chunk: Chunk, source: Source, start: int, drop_missing: bool = False) -> Chunk:
+    """The chunk itself if it is sound, or a repaired copy. `start` is its first row in the source."""
+    if chunk.indices is not None and chunk.indptr is not None and not source.trusted:
+        outside, repeats = check_indices(chunk.indices, chunk.indptr, chunk.n_features)
+        if outside >= 0:
+            raise DataError(
+                f"{source.locate(start + _row_of(chunk, outside))}: the column index "
+                f"{chunk.indices[outside]} is out of range for {chunk.n_features} features"
+            )
+        if repeats:
+            chunk = _sum_repeats(chunk)
+    if drop_missing:
+        chunk = _drop_missing(chunk)
+    for role, vector in (("target y", chunk.y), ("weight", chunk.weights)):
+        if vector is not None and (row := first_not_finite(vector)) >= 0:
+            raise DataError(f"{source.locate(start + row)}: the {role} is {_word(vector[row])}{_REMEDY}")
+    if chunk.weights is not None and chunk.weights.min(initial=0) < 0:
+        row = int(np.argmax(chunk.weights < 0))
+        raise DataError(f"{source.locate(start + row)}: the weight is negative ({chunk.weights[row]:g})")
+    return chunk
+
+
+def require_finite(chunk: Chunk, source: Source, start: int) -> None:
+    values = chunk.values.ravel()
+    if (position := first_not_finite(values)) < 0:
+        return
+    column = position % chunk.n_features if chunk.indices is None else int(chunk.indices[position])
+    names = source.schema.feature_names
+    raise DataError(
+        f"{source.locate(start + _row_of(chunk, position))}, column "
+        f"{repr(names[column]) if names else column}: the value is {_word(values[position])}{_REMEDY}"
+    )
+
+
+def _word(value: float) -> str:
+    return "NaN" if np.isnan(value) else "infinity"
+
+
+def _row_of(chunk: Chunk, position: int) -> int:
+    if chunk.indptr is None:
+        return position // chunk.n_features
+    return int(chunk.indptr.searchsorted(position, "right")) - 1
+
+
+def _sum_repeats(chunk: Chunk) -> Chunk:
+    matrix = chunk.matrix().copy()
+    matrix.sum_duplicates()
+    return replace(chunk, values=matrix.data, indices=matrix.indices, indptr=matrix.indptr.astype(np.int64))
+
+
+def _drop_missing(chunk: Chunk) -> Chunk:
+    vectors = [vector for vector in (chunk.y, chunk.weights) if vector is not None]
+    if all(first_not_finite(part.ravel()) < 0 for part in (chunk.values, *vectors)):
+        return chunk
+    bad = ~np.isfinite(chunk.values)
+    dropped: Array
+    if chunk.indptr is None:
+        dropped = np.asarray(bad.any(axis=1))
+    else:
+        dropped = np.zeros(chunk.n_rows, bool)
+        dropped[chunk.indptr.searchsorted(np.flatnonzero(bad), "right") - 1] = True
+    for vector in vectors:
+        dropped |= ~np.isfinite(vector)
+    values = chunk.values.copy()
+    values[dropped if chunk.indptr is None else np.repeat(dropped, np.diff(chunk.indptr))] = 0
+    y = None if chunk.y is None else np.where(dropped, 0.0, chunk.y)
+    weights = np.where(dropped, 0.0, chunk.row_weights())
+    return replace(chunk, values=values, y=y, weights=weights, dropped=dropped)
