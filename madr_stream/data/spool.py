@@ -11,7 +11,7 @@ from ..resources import MB
 from .chunk import Array, Chunk
 from .matrix import CsrSource, DenseSource, MatrixSource
 from .source import Schema
-from .stored import FLOAT64, INT64, Stored, map_file, stored
+from .stored import Stored, map_file, stored
 
 
 class Spool:
@@ -75,7 +75,7 @@ class Spool:
         """Widen the stored types to hold this chunk. That rewrites the spool, but only a few times."""
         types = dict(self._types)
         for part in ("values", "indices", "indptr", "y", "weights"):
-            if (array := getattr(chunk, part)) is not None and types.get(part) not in (FLOAT64, INT64):
+            if (array := getattr(chunk, part)) is not None and (part not in types or array.itemsize == 8):
                 types[part] = array.dtype
         if types != self._types:
             written = self.finish("") if self.n_rows else None
