@@ -29,7 +29,7 @@ _MALFORMED = (  # the first pattern that fits a token explains it
     (r"-\d+:.*", "has a negative index"),
     (
         r"[-+\d.][-+\d.eE]*",
-        "has no colon: it is a cut-off index:value pair, or this is a dense table, whose name must end in .csv or .tsv",
+        "has no colon: a pair is cut off, or this is a dense table, whose name must end in .csv or .tsv",
     ),
     (".*:.*", "is not an index:value pair of numbers"),
     (".*", "is neither a numeric label nor an index:value pair; a table's name must end in .csv or .tsv"),
@@ -124,7 +124,7 @@ class _Reader:
         width = self._width or MAX_FEATURES
         if self._told is None and not self._base and self._largest >= width:
             raise DataError(
-                f"{lines.name}: the indices run from 0 to {self._largest}, which is more than {width:,} features"
+                f"{lines.name}: the indices run from 0 to {self._largest}, more than {width:,} features"
                 + ("; pass --zero-based to count the extra ones as zero" if self._model else "")
             )
 

@@ -39,7 +39,8 @@ class Lines:
         self._resources, self._quoted = resources, quoted
         self._threads = min(resources.threads, _MOST_THREADS)
         self._cost = _GROWTH * (self._threads + 1)
-        self._size = min(MB, resources.memory // (4 * self._cost))
+        self._largest_size = resources.memory // (4 * self._cost)
+        self._size = min(MB, self._largest_size)
         self._damage: tuple[type[Exception], ...] = (EOFError, OSError, zlib.error)
         self._failure: tuple[type[Exception], str] | None = None
         self._stack = ExitStack()
@@ -64,6 +65,12 @@ class Lines:
 
     def put_back(self, text: bytearray) -> None:
         self._blocks = chain([Block(text + bytes(PADDING), len(text), -1)], self._blocks)
+
+    def allow_for(self, overhead: int, job: str) -> None:
+        """Parsing a block of any size takes this much memory, and time to match: use few, large blocks."""
+        self._resources.require(1.5 * overhead, f"{self.name}: {job}")
+        self._threads = min(self._threads, int(self._resources.memory / (1.5 * overhead)))
+        self._size = min(max(self._size, overhead // 8), self._largest_size)
 
     def parsed(self, parse: Callable[[Block], Result]) -> Iterator[Result]:
         """`parse` of each block, in order. A block's slot is reused once the next result is asked for."""

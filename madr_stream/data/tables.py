@@ -1,0 +1,30 @@
+"""CSV, TSV and Parquet, through PyArrow."""
+
+from importlib.util import find_spec
+
+from ..errors import DataError
+from ..resources import Resources
+from .source import ReadOptions, Schema, Source
+
+
+def open_table(path: str, options: ReadOptions, schema: Schema | None, resources: Resources) -> Source:
+    """A table, decoded into a spool. With a model's `schema`, the target may be absent."""
+    if not find_spec("pyarrow"):
+        raise DataError(
+            f"{path}: CSV, TSV and Parquet files need PyArrow; "
+            'run pip install pyarrow, or pip install ".[tables]" in a checkout'
+        )
+    if path.lower().endswith((".parquet", ".parq", ".pq")):
+        from .parquet import read_parquet as read
+    else:
+        from .delimited import read_delimited as read
+    import pyarrow
+
+    pool = pyarrow.default_memory_pool()
+    pyarrow.set_memory_pool(pyarrow.system_memory_pool())  # Arrow's own keeps tens of megabytes a thread
+    try:
+        source = read(path, options, schema, resources)
+    finally:
+        pyarrow.set_memory_pool(pool)
+    source.convert_helps = True
+    return source
