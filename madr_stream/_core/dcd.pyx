@@ -1,0 +1,295 @@
+# distutils: extra_compile_args = -fassociative-math -fno-signed-zeros
+"""Dual coordinate descent: one exact step for each row, in random order.
+
+A row has a dual value for its hinges, in [-below, above] times its weight, one for its square, and,
+where the width is a function of the row, one that keeps the width from going negative. The prediction
+and the width are linear in these, so each step has a closed form. The first two move together.
+"""
+
+from libc.math cimport fabs, sqrt
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+import numpy as np
+
+from .rows cimport Block, Window, column_at, part_of, read_ahead, real, sparse_dot, value_at
+from .vector cimport clip, exclusive, larger, multiversioned, prefetch
+
+# What one function keeps for one row. For the width, `base` is added to it and `dual` holds it above zero.
+cdef struct Record:
+    double base, weight, dual, square_dual
+    double norm, overlap  # in the metric: the centred row with itself, and the row with the mean
+
+RECORD = np.dtype([(name, "f8") for name in ["base", "weight", "dual", "square_dual", "norm", "overlap"]])
+
+cdef struct State:
+    double* coef
+    const double* metric  # NULL for the identity
+    Record* records
+    const Block* blocks  # NULL for a constant
+    double level, level_step
+    double pull, offset, mean_norm
+
+cdef struct Progress:
+    double slack  # the duality gap that the rows showed as they were visited
+    double violation  # the root mean square margin of the rows that moved
+    double dual, mass, gain  # the change in the sums of the duals, of their sizes, and of their constant terms
+    Py_ssize_t active
+
+cdef enum:
+    ROW_BITS = 32  # an entry of `order` is (chunk << ROW_BITS) + row
+    AHEAD = 4
+
+
+cdef class Function:
+    """(row - mean) . coef + level. A unit of dual adds metric * (row - mean) and level_step to them.
+
+    The mean's part is kept in a scalar during a sweep, so that a step costs the row's non-zeros.
+    A constant function has only a level.
+    """
+
+    cdef State state
+    cdef readonly object coef, metric, mean, records
+    cdef object weighted_mean
+
+    def __init__(self, double level, double level_step, coef=None, records=None, metric=None, mean=None):
+        cdef double[::1] coef_view = coef
+        cdef const double[::1] metric_view = metric
+        cdef unsigned char[::1] record_bytes
+        self.coef, self.records, self.metric, self.mean = coef, records, metric, mean
+        self.state.level, self.state.level_step = level, level_step
+        if coef is not None:
+            record_bytes = records.view(np.uint8)
+            self.state.coef, self.state.records = &coef_view[0], <Record*> &record_bytes[0]
+        if metric is not None:
+            self.state.metric = &metric_view[0]
+        if mean is not None:
+            self.weighted_mean = mean if metric is None else mean * metric
+            self.state.mean_norm = self.weighted_mean @ mean
+
+    @property
+    def level(self):
+        return self.state.level
+
+    @level.setter
+    def level(self, double value):
+        self.state.level = value
+
+    @property
+    def level_step(self):
+        return self.state.level_step
+
+    cdef void open(self, Window window):
+        self.state.blocks = NULL if self.coef is None else window.blocks
+        self.state.offset = 0 if self.mean is None else self.coef @ self.mean
+
+    cdef void close(self):
+        if self.mean is not None and self.state.pull != 0:
+            self.coef -= self.state.pull * self.weighted_mean
+        self.state.pull = 0
+
+    def measure(self, Window window):
+        """Fill in each row's `norm` and `overlap`."""
+        cdef const double[::1] mean_view = self.weighted_mean
+        cdef const double* weighted_mean = NULL
+        cdef Py_ssize_t chunk
+        if self.mean is not None:
+            weighted_mean = &mean_view[0]
+        with nogil:
+            for chunk in range(window.n_chunks):
+                measure_rows(&self.state, &window.blocks[chunk], weighted_mean,
+                             self.state.records + window.starts[chunk])
+
+
+cdef inline double dense_dot(const real* x, const double* coef, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t j, half = size >> 1
+    cdef double front = 0, back = x[size - 1] * coef[size - 1] if size & 1 else 0
+    for j in range(half):
+        front += x[j] * coef[j]
+        back += x[half + j] * coef[half + j]
+    return front + back
+
+
+cdef inline double dot_as(const real* values, const Block* block, Py_ssize_t row,
+                          const double* coef) noexcept nogil:
+    if not block.indptr:
+        return dense_dot(values + row * block.n_columns, coef, block.n_columns)
+    if block.index_size == 4:
+        return sparse_dot(values, <const int32_t*> block.indices, block.indptr[row], block.indptr[row + 1], coef)
+    return sparse_dot(values, <const int64_t*> block.indices, block.indptr[row], block.indptr[row + 1], coef)
+
+
+cdef inline double dot(const Block* block, Py_ssize_t row, const double* coef) noexcept nogil:
+    if block.value_size == 4:
+        return dot_as(<const float*> block.values, block, row, coef)
+    return dot_as(<const double*> block.values, block, row, coef)
+
+
+cdef inline void add_as(const real* values, const Block* block, Py_ssize_t row, double factor,
+                        const double* metric, exclusive coef) noexcept nogil:
+    cdef Py_ssize_t j, k
+    cdef Block local = block[0]
+    if local.indptr:
+        for k in range(local.indptr[row], local.indptr[row + 1]):
+            j = column_at(&local, k)
+            coef[j] += factor * values[k] * (metric[j] if metric else 1)
+    else:
+        for j in range(local.n_columns):
+            coef[j] += factor * values[row * local.n_columns + j] * (metric[j] if metric else 1)
+
+
+cdef inline void add(State* state, const Block* block, Py_ssize_t row, const Record* record,
+                     double factor) noexcept nogil:
+    if block.value_size == 4:
+        add_as(<const float*> block.values, block, row, factor, state.metric, state.coef)
+    else:
+        add_as(<const double*> block.values, block, row, factor, state.metric, state.coef)
+    state.pull += factor
+    state.offset += factor * (record.overlap - state.mean_norm)
+
+
+cdef inline double centred_product(const State* state, const Block* block, Py_ssize_t row,
+                                   const Record* record) noexcept nogil:
+    return dot(block, row, state.coef) - state.pull * record.overlap - state.offset
+
+
+cdef multiversioned measure_rows(const State* state, const Block* block, const double* weighted_mean,
+                                 Record* records) noexcept nogil:
+    cdef Py_ssize_t row, k, first
+    cdef double norm
+    for row in range(block.n_rows):
+        norm, first = 0, row * block.n_columns
+        if block.indptr:
+            for k in range(block.indptr[row], block.indptr[row + 1]):
+                norm += value_at(block, k) ** 2 * (state.metric[column_at(block, k)] if state.metric else 1)
+        else:
+            for k in range(block.n_columns):
+                norm += value_at(block, first + k) ** 2 * (state.metric[k] if state.metric else 1)
+        records[row].overlap = dot(block, row, weighted_mean) if weighted_mean else 0
+        records[row].norm = larger(norm - 2 * records[row].overlap + state.mean_norm, 0)
+
+
+cdef inline void shuffle(int64_t* order, Py_ssize_t count, uint64_t seed) noexcept nogil:
+    cdef Py_ssize_t i, other
+    for i in range(count - 1, 0, -1):
+        seed = seed * 6364136223846793005ULL + 1442695040888963407ULL
+        other = ((seed >> 32) * <uint64_t> (i + 1)) >> 32
+        order[i], order[other] = order[other], order[i]
+
+
+cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t near, int64_t far) noexcept nogil:
+    """Fetch a coming row's numbers, and the offsets that lead to a later one's."""
+    cdef Py_ssize_t row = <int32_t> far
+    cdef const Block* block = &state.blocks[far >> ROW_BITS]
+    cdef Block coming = part_of(&state.blocks[near >> ROW_BITS], <int32_t> near, <int32_t> near + 1)
+    prefetch(&state.records[starts[far >> ROW_BITS] + row].base)
+    prefetch(&state.records[starts[far >> ROW_BITS] + row].overlap)
+    if block.indptr:
+        prefetch(block.indptr + row)
+    elif coming.n_columns > 128:
+        coming.n_columns = 128  # the processor follows a long row by itself
+    read_ahead(&coming)
+
+
+cdef multiversioned visit(State* function, State* width, const int64_t* starts, int64_t* order,
+                          double curvature, double above, double below, double shrink,
+                          Progress* progress) noexcept nogil:
+    cdef State f = function[0], g = width[0]
+    cdef Py_ssize_t position, chunk, row, count = progress.active, kept = 0, moved = 0
+    cdef double centred, residual, half_width, old, new, cap_above, cap_below, stiffness, give, square_step
+    cdef double norm, width_norm, reach, free_width, up, down, margin, floor_step, violation = 0, slack = 0
+    cdef Record *record
+    cdef Record *width_record = NULL
+    for position in range(count):
+        look_ahead(&f, starts, order[min(position + AHEAD, count - 1)],
+                   order[min(position + 2 * AHEAD, count - 1)])
+        chunk, row = order[position] >> ROW_BITS, <int32_t> order[position]
+        record = &f.records[starts[chunk] + row]
+        if record.weight == 0:
+            continue
+        centred = record.base - centred_product(&f, &f.blocks[chunk], row, record)
+        residual = centred - f.level
+        half_width, width_norm = larger(g.level, 0), g.level_step
+        if g.blocks:
+            width_record = &g.records[starts[chunk] + row]
+            half_width = width_record.base + g.level + centred_product(&g, &g.blocks[chunk], row, width_record)
+            width_norm += width_record.norm
+
+        old, cap_above, cap_below = record.dual, above * record.weight, below * record.weight
+        up, down = residual - half_width, -residual - half_width
+        slack += cap_above * larger(up, 0) + cap_below * larger(down, 0) - old * residual + fabs(old) * half_width
+        margin = fabs(larger(up if above > 0 else down, down if below > 0 else up))
+
+        # The square's best step is linear in the hinge's, which softens the row.
+        stiffness = curvature * record.weight
+        give = 1 / (1 + stiffness * record.norm)
+        square_step = (stiffness * centred - record.square_dual) * give
+        if stiffness > 0:
+            slack += (stiffness * centred - record.square_dual) ** 2 / (2 * stiffness)
+        norm = record.norm * give + f.level_step
+        reach = residual - record.norm * square_step + norm * old
+        free_width = half_width - width_norm * fabs(old)
+        up = clip((reach - free_width) / (norm + width_norm), 0, cap_above)
+        down = clip((-reach - free_width) / (norm + width_norm), 0, cap_below)
+        new = up if up > down or (up == down and reach > 0) else -down
+        square_step -= stiffness * give * record.norm * (new - old)
+
+        if new != old:
+            moved += 1
+            violation += margin * margin
+            record.dual = new
+            f.level += (new - old) * f.level_step
+            progress.dual += new - old
+            progress.mass += fabs(new) - fabs(old)
+        if new != old or stiffness > 0:
+            add(&f, &f.blocks[chunk], row, record, new - old + square_step)
+            progress.gain += (new - old + square_step) * record.base
+        if stiffness > 0:
+            progress.gain -= square_step * (record.square_dual + square_step / 2) / stiffness
+            record.square_dual += square_step
+
+        floor_step = fabs(new) - fabs(old)
+        if g.blocks:
+            up = larger(width_record.dual - half_width / width_norm - floor_step, 0)
+            slack += width_record.dual * fabs(half_width)
+            floor_step += up - width_record.dual
+            progress.mass += up - width_record.dual
+            width_record.dual = up
+            margin = 0 if up > 0 or half_width < shrink else margin
+            if floor_step != 0:
+                add(&g, &g.blocks[chunk], row, width_record, floor_step)
+        g.level += floor_step * g.level_step
+
+        if new != old or margin < shrink or stiffness > 0:
+            order[kept] = order[position]
+            kept += 1
+    function[0], width[0] = f, g
+    progress.active, progress.slack, progress.violation = kept, slack, sqrt(violation / max(moved, 1))
+
+
+def sweep(Function function, Window window, Function width, Window width_window, int64_t[::1] order,
+          double curvature, double above, double below, uint64_t seed, int n_sweeps, double shrink,
+          double shrink_factor):
+    """Sweep over the rows in `order` up to `n_sweeps` times, and return the Progress of the first sweep.
+
+    A row that stays at a bound, further than `shrink` from the edge, drops out; later sweeps use
+    `shrink_factor` times the last violation. The first `active` entries of `order` are those that stay.
+    The changes in the sums cover all the sweeps.
+    """
+    cdef Progress progress = Progress(0, 0, 0, 0, 0, order.shape[0]), first = progress
+    cdef int done
+    function.open(window)
+    width.open(width_window)
+    with nogil:
+        for done in range(n_sweeps):
+            if progress.active == 0:
+                break
+            shuffle(&order[0], progress.active, seed + done)
+            visit(&function.state, &width.state, window.starts, &order[0], curvature, above, below, shrink,
+                  &progress)
+            shrink = shrink_factor * progress.violation
+            if done == 0:
+                first = progress
+    function.close()
+    width.close()
+    progress.slack, progress.violation = first.slack, first.violation
+    return progress

@@ -1,0 +1,141 @@
+# distutils: extra_compile_args = -fassociative-math -fno-signed-zeros
+"""The objective, its slopes and the rows near the tube's edge, for many models in one reading."""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs
+from libc.string cimport memset
+from scipy.linalg.cython_blas cimport dgemm
+
+from .loss cimport Loss, Totals, score_rows
+from .rows cimport MAX_BLOCK, Block, Rows, accumulate, densify, multiply, part_of, read_ahead
+from .vector cimport multiversioned, smaller
+
+# One model: its loss, where its inputs are, and which rows it wants back. An absent index is -1.
+cdef struct Head:
+    Loss loss
+    double band, width_band  # rows come back if this near an edge, or if their width is below width_band
+    double probe_intercept
+    Py_ssize_t vector, width_vector, probe_vector, soft_vector, selection
+
+cdef struct Edge:
+    Py_ssize_t head, row
+    double distance, residual, width, weight, dual, mass
+
+_LOSS = ["curvature", "above", "below", "smoothing", "y_centre", "y_factor", "intercept", "width"]
+HEAD = np.dtype(
+    [(name, "f8") for name in [*_LOSS, "band", "width_band", "probe_intercept"]]
+    + [(name, "i8") for name in ["vector", "width_vector", "probe_vector", "soft_vector", "selection"]]
+)
+TOTALS = np.dtype([
+    (name, "f8")
+    for name in "residual square hinge dual mass linear soft_dual soft_mass soft_linear least_width".split()
+])
+EDGE = np.dtype(
+    [("head", "i8"), ("row", "i8")]
+    + [(name, "f8") for name in ["distance", "residual", "width", "weight", "dual", "mass"]]
+)
+
+cdef Py_ssize_t GEMM_VECTORS = 6  # from this many vectors, one matrix product beats a loop over them
+
+
+cdef multiversioned score(const Head* head, Py_ssize_t n, const double* y, const double* weights,
+                          double* residuals, double* widths, double* pulls, double* masses,
+                          double* soft_pulls, Totals* totals) noexcept nogil:
+    score_rows(head.loss, n, y, weights, residuals, widths, pulls, masses, soft_pulls, totals)
+
+
+def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:, ::1] selections,
+             totals_array, double[:, ::1] slopes, double[:, ::1] soft_slopes):
+    """Add a chunk to each head's totals, and return the rows near an edge as an array of EDGE.
+
+    `selections` has the row weights that the heads name. `slopes`, unless it is None, gets the sum of
+    pull * features for each prediction vector, and of mass * features for each width vector.
+    """
+    cdef const unsigned char[::1] head_bytes = heads_array.view(np.uint8)
+    cdef unsigned char[::1] total_bytes = totals_array.view(np.uint8)
+    cdef const Head* heads = <const Head*> &head_bytes[0]
+    cdef Totals* totals = <Totals*> &total_bytes[0]
+    cdef Py_ssize_t n_heads = len(heads_array), h, i, start = 0, n_edges = 0, n_keeping = 0
+    for h in range(n_heads):
+        n_keeping += heads[h].band > 0
+    edges_array = np.empty(rows.n_rows * n_keeping + 1, EDGE)
+    cdef unsigned char[::1] edge_bytes = edges_array.view(np.uint8)
+    cdef Edge* edges = <Edge*> &edge_bytes[0]
+
+    cdef int n_vectors = coefs.shape[0], d = rows.n_features, count, stride = MAX_BLOCK
+    cdef bint stored = rows.expansion is None, with_slopes = slopes is not None
+    cdef bint by_gemm = n_vectors >= GEMM_VECTORS and not (stored and rows.whole.indptr)
+    cdef Py_ssize_t block_rows = max(rows.block_rows, 128) if by_gemm else rows.block_rows
+    cdef double[::1] scratch = np.empty(block_rows * max(rows.scratch_per_row, d * by_gemm) + 1)
+    cdef double[:, ::1] products = np.empty((n_vectors, MAX_BLOCK)), factors = np.zeros((n_vectors, MAX_BLOCK))
+    cdef double[MAX_BLOCK] ones, no_widths, no_masses, soft_pulls
+    cdef double one = 1, zero = 0, distance, reach
+    cdef double *residuals
+    cdef double *widths
+    cdef double *pulls
+    cdef double *masses
+    cdef const double* weights
+    cdef const Head* head
+    cdef Block block, coming
+    for i in range(MAX_BLOCK):
+        ones[i] = 1
+
+    with nogil:
+        while start < rows.n_rows:
+            block = rows.features(start, min(start + block_rows, rows.n_rows), &scratch[0])
+            count = block.n_rows
+            if by_gemm:
+                if stored:
+                    densify(&block, NULL, &scratch[0], d)
+                dgemm("T", "N", &count, &n_vectors, &d, &one, &scratch[0], &d, <double*> &coefs[0, 0], &d,
+                      &zero, &products[0, 0], &stride)
+            else:
+                for i in range(n_vectors):
+                    multiply(&block, &coefs[i, 0], &products[i, 0])
+
+            for h in range(n_heads):
+                head = &heads[h]
+                weights = block.weights if block.weights else ones
+                if head.selection >= 0:
+                    weights = &selections[head.selection, start]
+                residuals, pulls = &products[head.vector, 0], &factors[head.vector, 0]
+                if head.width_vector >= 0:
+                    widths, masses = &products[head.width_vector, 0], &factors[head.width_vector, 0]
+                else:
+                    widths, masses = <double*> memset(no_widths, 0, count * sizeof(double)), no_masses
+                score(head, count, block.y, weights, residuals, widths, pulls, masses, soft_pulls, &totals[h])
+                if head.soft_vector >= 0:
+                    accumulate(&block, soft_pulls, &soft_slopes[head.soft_vector, 0])
+                if head.width_vector >= 0:
+                    for i in range(count):
+                        if weights[i] > 0:
+                            totals[h].least_width = smaller(totals[h].least_width, widths[i])
+                if head.band <= 0:
+                    continue
+                for i in range(count):
+                    distance = smaller(
+                        fabs(residuals[i] - widths[i]) if head.loss.above > 0 else INFINITY,
+                        fabs(residuals[i] + widths[i]) if head.loss.below > 0 else INFINITY,
+                    )
+                    reach = head.band
+                    if head.probe_vector >= 0:
+                        reach += fabs(products[head.probe_vector, i] + head.probe_intercept)
+                    if (distance < reach or widths[i] < head.width_band) and weights[i] > 0:
+                        distance /= reach
+                        if widths[i] < head.width_band:
+                            distance = smaller(distance, widths[i] / head.width_band)
+                        edges[n_edges] = Edge(
+                            h, start + i, distance, residuals[i], widths[i], weights[i],
+                            pulls[i] - head.loss.curvature * weights[i] * residuals[i], masses[i],
+                        )
+                        n_edges += 1
+
+            if with_slopes and by_gemm:
+                dgemm("N", "N", &d, &n_vectors, &count, &one, &scratch[0], &d, &factors[0, 0], &stride,
+                      &one, &slopes[0, 0], &d)
+            elif with_slopes:
+                for i in range(n_vectors):
+                    accumulate(&block, &factors[i, 0], &slopes[i, 0])
+            start += count
+    return edges_array[:n_edges]

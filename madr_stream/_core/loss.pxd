@@ -1,0 +1,66 @@
+# The loss of one row, for every model. With residual r and half-width g it is
+#
+#     weight * [curvature / 2 * r^2 + above * max(0, r - g) + below * max(0, -r - g)]
+#
+# Each hinge has a dual value: its cap times a share in [0, 1]. Here the share rises linearly as the
+# margin crosses [-smoothing, smoothing], which is the slope of a Huber-smoothed hinge. The duals
+# are feasible whatever the smoothing, so it never weakens a certificate.
+
+from .vector cimport clip, exclusive, larger, smaller
+
+cdef struct Loss:
+    double curvature, above, below, smoothing
+    double y_centre, y_factor  # the scaling of the target
+    double intercept, width  # added to the products with the coefficient vectors
+
+cdef struct Totals:
+    double residual, square  # sums of weight * r and weight * r^2
+    double hinge  # with a negative width taken as zero
+    double dual, mass, linear  # sums of the duals: signed, unsigned, and times their margins
+    double soft_dual, soft_mass, soft_linear  # the same, of cap * share * (1 - share)
+    double least_width
+
+
+cdef inline double share_of(double margin, double smoothing) noexcept nogil:
+    return clip(0.5 + margin * (0.5 / smoothing), 0, 1)
+
+
+cdef inline void score_rows(
+    Loss loss, Py_ssize_t n, const double* y, const double* weights, exclusive residuals, exclusive widths,
+    exclusive pulls, exclusive masses, exclusive soft_pulls, Totals* totals,
+) noexcept nogil:
+    """Turn products into residuals and widths in place, and give each row's slopes.
+
+    The loss falls by `pulls` as the prediction rises, and by `masses` as the width does.
+    """
+    cdef Py_ssize_t i
+    cdef double r, g, s, up, down, share_up, share_down, p, q, soft_p, soft_q
+    cdef double residual = 0, square = 0, hinge = 0, dual = 0, mass = 0, linear = 0
+    cdef double soft_dual = 0, soft_mass = 0, soft_linear = 0
+    for i in range(n):
+        r = (y[i] - loss.y_centre) * loss.y_factor - residuals[i] - loss.intercept
+        g, s = widths[i] + loss.width, weights[i]
+        up, down = r - g, -r - g
+        share_up, share_down = share_of(up, loss.smoothing), share_of(down, loss.smoothing)
+        p, q = s * loss.above * share_up, s * loss.below * share_down
+        soft_p, soft_q = p * (1 - share_up), q * (1 - share_down)
+        residuals[i], widths[i] = r, g
+        pulls[i], masses[i], soft_pulls[i] = loss.curvature * s * r + p - q, p + q, soft_p - soft_q
+        residual += s * r
+        square += s * r * r
+        hinge += s * (loss.above * larger(smaller(up, r), 0) + loss.below * larger(smaller(down, -r), 0))
+        dual += p - q
+        mass += p + q
+        linear += p * up + q * down
+        soft_dual += soft_p - soft_q
+        soft_mass += soft_p + soft_q
+        soft_linear += soft_p * up + soft_q * down
+    totals.residual += residual
+    totals.square += square
+    totals.hinge += hinge
+    totals.dual += dual
+    totals.mass += mass
+    totals.linear += linear
+    totals.soft_dual += soft_dual
+    totals.soft_mass += soft_mass
+    totals.soft_linear += soft_linear

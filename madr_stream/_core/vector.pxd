@@ -1,0 +1,35 @@
+# Attributes and intrinsics for the hot loops.
+#
+# A `multiversioned` function is compiled once for each instruction set, with all that it calls
+# inlined, and the loader picks the copy. Extensions that sum in such loops are built with
+# -fassociative-math, which lets sums vectorise and leaves NaN and infinity alone.
+
+cdef extern from *:
+    """
+    #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
+    #define MULTIVERSIONED __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+    #else
+    #define MULTIVERSIONED
+    #endif
+    """
+    ctypedef void multiversioned "MULTIVERSIONED void"
+    void prefetch "__builtin_prefetch"(const void*) noexcept nogil
+    ctypedef double* exclusive "double* __restrict"
+
+
+cdef inline double larger(double a, double b) noexcept nogil:
+    return a if a > b else b
+
+
+cdef inline double smaller(double a, double b) noexcept nogil:
+    return a if a < b else b
+
+
+cdef inline double clip(double value, double low, double high) noexcept nogil:
+    return smaller(larger(value, low), high)
+
+
+cdef inline void prefetch_bytes(const void* start, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range((size + 63) >> 6):
+        prefetch(<const char*> start + (line << 6))

@@ -1,0 +1,1 @@
+"""Scaling, kernels and landmarks: from stored rows to the features that the solvers see."""

@@ -1,0 +1,42 @@
+"""From a chunk to the rows that compiled code reads."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._core.rows import Rows
+from ..data.chunk import Array, Chunk
+from .kernel import Kernel
+from .moments import Moments
+
+# Centring is folded into the intercept, which costs a column the digits of its mean over its deviation.
+LARGEST_FOLDED_OFFSET = 1e4
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    offsets: Array | None = None  # subtracted from a copy of each chunk; only for the likes of timestamps
+    kernel: Kernel | None = None
+
+    @classmethod
+    def of(cls, columns: Moments) -> "FeatureMap":
+        deviation = np.sqrt(columns.variance)
+        far = np.abs(columns.mean) > LARGEST_FOLDED_OFFSET * np.where(deviation > 0, deviation, 1)
+        return cls(columns.mean * far if far.any() else None)
+
+    def shifted(self, chunk: Chunk) -> Chunk:
+        if self.offsets is None:
+            return chunk
+        if not chunk.sparse:
+            return replace(chunk, values=chunk.values - self.offsets)
+        from scipy.sparse import csr_array
+
+        matrix = chunk.matrix() - csr_array(np.ones((chunk.n_rows, 1))) @ csr_array(self.offsets[None])
+        return replace(chunk, values=matrix.data, indices=matrix.indices, indptr=matrix.indptr.astype(np.int64))
+
+    def less_offsets(self, point: Array) -> Array:
+        return point if self.offsets is None else point - self.offsets
+
+    def rows(self, chunk: Chunk) -> Rows:
+        chunk = self.shifted(chunk)
+        return Rows(chunk) if self.kernel is None else self.kernel.rows(chunk)

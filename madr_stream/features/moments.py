@@ -1,0 +1,91 @@
+"""Weighted means and variances of the columns and the target, in sums that merge."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from .._core.rows import Rows
+from .._core.sums import add_dense_moments, add_sparse_moments
+from ..data.chunk import Array, Chunk
+
+
+@dataclass(frozen=True)
+class Moments:
+    weight: float
+    mean: Array
+    scatter: Array  # the weighted sum of squared deviations: exactly zero for a constant column
+    present: Array  # the weight of the values that are not zero
+
+    @property
+    def variance(self) -> Array:
+        return self.scatter / self.weight
+
+    @property
+    def density(self) -> Array:
+        return self.present / self.weight
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        return Moments(
+            weight,
+            self.mean + step * (other.weight / weight),
+            self.scatter + other.scatter + step**2 * (self.weight * other.weight / weight),
+            self.present + other.present,
+        )
+
+
+class MomentSums:
+    """Running sums about a value from each column, which is safe for a column like a timestamp."""
+
+    def __init__(self, n_columns: int):
+        self._n_columns = n_columns
+        self._dense: Array | None = None
+        self._sparse: Array | None = None
+        self._dense_weight = self._sparse_weight = 0.0
+
+    def add(self, chunk: Chunk) -> bool:
+        """Add these rows. Returns False if a value is not finite, or too large to square."""
+        weight = float(chunk.n_rows if chunk.weights is None else chunk.weights.sum())
+        if chunk.sparse:
+            if self._sparse is None:
+                self._sparse = np.zeros((self._n_columns, 4))
+            self._sparse_weight += weight
+            return bool(np.isfinite(add_sparse_moments(Rows(chunk), self._sparse)))
+        if self._dense is None:
+            self._dense = np.zeros((4, self._n_columns))
+        if not self._dense_weight:
+            self._dense[0] = chunk.values[0 if chunk.weights is None else chunk.weights.argmax()]
+        self._dense_weight += weight
+        add_dense_moments(Rows(chunk), self._dense)
+        return bool(np.isfinite(self._dense[3].sum()))
+
+    def add_target(self, chunk: Chunk) -> bool:
+        assert chunk.y is not None
+        return self.add(Chunk.dense(chunk.y[:, None], weights=chunk.weights))
+
+    def moments(self) -> Moments:
+        parts = []
+        if self._dense is not None and self._dense_weight:
+            origin, present, first, second = self._dense
+            parts.append(_about(origin, self._dense_weight, first, second, present.copy()))
+        if self._sparse is not None and self._sparse_weight:
+            parts.append(self._sparse_moments(self._sparse, self._sparse_weight))
+        return reduce(Moments.__add__, parts) if parts else Moments(0.0, *np.zeros((3, self._n_columns)))
+
+    @staticmethod
+    def _sparse_moments(sums: Array, weight: float) -> Moments:
+        origin, present, first, second = sums.T.copy()
+        # A column without zeros must not gain any from rounding in the sums of weights.
+        present[present > weight * (1 - 1e-11)] = weight
+        stored = _about(origin, np.maximum(present, 1e-300), first, second, present)
+        share = present / weight
+        scatter = stored.scatter + stored.mean**2 * present * (1 - share)
+        return replace(stored, weight=weight, mean=stored.mean * share, scatter=scatter)
+
+
+def _about(origin: Array, weight: float | Array, first: Array, second: Array, present: Array) -> Moments:
+    shift = first / weight
+    return Moments(float(np.max(weight)), origin + shift, np.maximum(second - first * shift, 0), present)

@@ -1,0 +1,52 @@
+"""The affine map from stored values to the features of the objective. It is never applied to the data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from ..data.chunk import Array
+from .moments import Moments
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A feature vector is multiplier * (x - centre), then solved against `factor` if there is one."""
+
+    centre: Array
+    multiplier: Array
+    y_centre: float
+    y_scale: float
+    factor: Array | None = None  # lower triangular, in C order
+
+    @classmethod
+    def of(cls, mode: str, columns: Moments, target: Moments, linear: bool = True) -> "Scaling":
+        if mode == "none":
+            return cls(np.zeros_like(columns.mean), np.ones_like(columns.mean), 0.0, 1.0)
+        varies = columns.scatter > 0
+        precision = np.divide(columns.weight, columns.scatter, out=np.zeros_like(columns.mean), where=varies)
+        if mode == "auto":
+            # By density, so that a rare indicator is not blown up; then to rows of about unit length.
+            density = columns.density * varies
+            precision *= density / (density.sum() if linear and varies.any() else 1)
+        y_scale = float(np.sqrt(target.variance[0])) or 1.0
+        return cls(columns.mean, np.sqrt(precision), float(target.mean[0]), y_scale)
+
+    @cached_property
+    def whitener(self) -> Array | None:
+        """The inverse of `factor`."""
+        return None if self.factor is None else lapack.dtrtri(self.factor.T)[0].T
+
+    def to_stored(self, function: Array) -> tuple[Array, float]:
+        """The coefficients on stored values and the intercept of (w, b), with the target still scaled."""
+        coef = function[:-1] if self.factor is None else blas.dtrsv(self.factor.T, function[:-1])
+        coef = coef * self.multiplier
+        return coef, float(function[-1] - coef @ self.centre)
+
+    def from_stored(self, row_sum: Array, count: float) -> Array:
+        """The sum of (features, 1) over rows, from the sum of the stored rows and their count."""
+        features = (row_sum - count * self.centre) * self.multiplier
+        if self.factor is not None:
+            features = blas.dtrsv(self.factor.T, features, trans=1)
+        return np.append(features, count)

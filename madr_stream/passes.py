@@ -1,0 +1,178 @@
+"""Passes over a data set, on all threads and within the memory budget."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from .data import Chunk, Dataset, Span
+from .errors import DataError
+from .resources import MB, Resources
+from .solvers.jobs import NotFinite, Summed, Windowed
+
+# In nanoseconds of work: the least that repays a thread, and the most between two looks for Ctrl-C.
+SHORTEST_SHARE, LONGEST_CHUNK = 1.5e5, 1e8
+DATA_SHARE = 0.4  # of the memory; the solvers have the rest
+MAPPED_OVERSHOOT = 2 * MB  # the kernel may map a whole huge page at each end of what we touch
+
+OnRows = Callable[[int], None]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class Passes:
+    """Each chunk goes to a fixed thread and sums merge in a fixed order, so that results repeat."""
+
+    has_windows = True
+
+    def __init__(self, dataset: Dataset, resources: Resources, on_rows: OnRows | None = None):
+        self.dataset, self.resources = dataset, resources
+        self.n_rows, self.n_features = dataset.n_rows, dataset.n_features
+        self.n_values, self.nbytes, self.sparse = dataset.n_values, dataset.nbytes, dataset.sparse
+        self.on_rows = on_rows  # called from any thread with the number of rows just done
+        self._resident = dataset.nbytes <= DATA_SHARE * resources.memory
+        self._pool = ThreadPoolExecutor(max(resources.threads - 1, 1))
+        self._stopping = threading.Event()
+        self._window: list[Chunk] = []
+        self._random = np.random.default_rng(0)
+        self._exits = ExitStack()
+
+    def __enter__(self) -> "Passes":
+        # Our threads call BLAS, whose own threads would only compete with them.
+        self._exits.enter_context(_blas().limit(limits=1, user_api="blas"))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._pool.shutdown()
+        self._exits.close()
+
+    def in_parallel(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        """The results of the tasks, in order. The calling thread takes part."""
+        results: list[Any] = [None] * len(tasks)
+        waiting = iter(range(len(tasks)))
+
+        def work() -> None:
+            try:
+                for number in waiting:
+                    if not self._stopping.is_set():
+                        results[number] = tasks[number]()
+            except BaseException:
+                self._stopping.set()
+                raise
+
+        helpers = [self._pool.submit(work) for _ in range(min(self.resources.threads, len(tasks)) - 1)]
+        try:
+            work()
+            for helper in helpers:
+                helper.result()
+        except BaseException:
+            self._stopping.set()
+            wait(helpers)
+            raise
+        return results
+
+    def run(self, jobs: Sequence[Summed]) -> list[Any]:
+        """One pass that serves all the jobs."""
+        spans, n_lanes = self._spans(sum(job.row_cost for job in jobs))
+        lanes = self.in_parallel([partial(self._run_lane, jobs, spans[lane::n_lanes]) for lane in range(n_lanes)])
+        return [job.merge(results) for job, *results in zip(jobs, *lanes, strict=True)]
+
+    def map(self, function: Callable[[Chunk], Any], row_cost: float = 0.0) -> Iterator[Any]:
+        """The function of each chunk, in row order, with only a few results held at a time."""
+        spans, n_lanes = self._spans(row_cost, result_bytes=64)
+        for first in range(0, len(spans), 2 * n_lanes):
+            batch = spans[first : first + 2 * n_lanes]
+            for span in spans[first + 2 * n_lanes : first + 4 * n_lanes]:
+                self.dataset.prefetch(span)
+            yield from self.in_parallel([partial(self._visit, function, span) for span in batch])
+
+    def run_windows(self, jobs: Sequence[Windowed]) -> None:
+        """One pass in which each window serves all the jobs."""
+        for window in self._windows():
+            self.in_parallel([task for job in jobs for task in job.tasks(window)])
+            if self.on_rows:
+                self.on_rows(sum(chunk.n_rows for chunk in window))
+
+    def _spans(self, row_cost: float, result_bytes: int = 0) -> tuple[list[Span], int]:
+        row_bytes = self.nbytes / self.n_rows + result_bytes
+        work = self.n_rows * max(row_cost, 4 + row_bytes / 16)
+        n_lanes = int(min(self.resources.threads, max(work // SHORTEST_SHARE, 1), self.n_rows))
+        # Equal spans, a whole number for each thread. Jobs may keep some numbers for each row of a chunk.
+        size = self.n_rows * (row_bytes + 16) / self.resources.chunk_bytes
+        n_spans = n_lanes * math.ceil(max(work / LONGEST_CHUNK, size) / n_lanes)
+        spans = self.dataset.spans(int(1.25 * self.resources.chunk_bytes), math.ceil(self.n_rows / n_spans))
+        return spans, min(n_lanes, len(spans))
+
+    def _run_lane(self, jobs: Sequence[Summed], spans: Sequence[Span]) -> list[Any]:
+        sums = [job.start() for job in jobs]
+
+        def add(chunk: Chunk) -> None:
+            for job, running in zip(jobs, sums, strict=True):
+                job.add(running, chunk)
+
+        for number, span in enumerate(spans):
+            if self._stopping.is_set():
+                return []
+            if number + 1 < len(spans):
+                self.dataset.prefetch(spans[number + 1])
+            self._visit(add, span)
+        return [job.finish(running) for job, running in zip(jobs, sums, strict=True)]
+
+    def _visit(self, function: Callable[[Chunk], Any], span: Span) -> Any:
+        chunk = self.dataset.read(span)
+        try:
+            result = function(chunk)
+        except NotFinite:
+            self.dataset.require_finite(chunk)
+            raise DataError(
+                f"rows {span.start} to {span.stop - 1} hold numbers too large to square (above 1e150); rescale them"
+            ) from None
+        if not self._resident:
+            self.dataset.release(span)
+        if self.on_rows:
+            self.on_rows(chunk.n_rows)
+        return result
+
+    def _windows(self) -> Iterator[list[Chunk]]:
+        if self._resident:
+            if not self._window:
+                self._window = [self.dataset.read(span) for span in self._spans(0.0)[0]]
+            yield self._window
+            return
+        room = DATA_SHARE * self.resources.memory
+        # A window needs many spans to be well mixed. Small ones are copied, or their huge pages would not fit.
+        span_bytes, overshoot = room / 64, MAPPED_OVERSHOOT * (4 if self.sparse else 2)
+        copied = span_bytes < overshoot
+        row_bytes = self.nbytes / self.n_rows + 64
+        spans = self.dataset.spans(int(span_bytes), max(int(span_bytes / row_bytes), 1))
+        n_windows = math.ceil(len(spans) * (span_bytes + (0 if copied else overshoot)) / room)
+        # Each window gets one span from each stretch of the file.
+        slots = np.arange(math.ceil(len(spans) / n_windows) * n_windows).reshape(-1, n_windows)
+        dealt = self._random.permuted(slots, axis=1).T.tolist()
+        windows = [[spans[slot] for slot in column if slot < len(spans)] for column in dealt]
+        for number, window in enumerate(windows):
+            for span in windows[number + 1] if number + 1 < n_windows else ():
+                self.dataset.prefetch(span)
+            chunks = self.in_parallel([partial(self._copy if copied else self.dataset.read, s) for s in window])
+            yield chunks
+            chunks.clear()
+            if not copied:
+                self.in_parallel([partial(self.dataset.release, span) for span in window])
+
+    def _copy(self, span: Span) -> Chunk:
+        chunk = self.dataset.read(span)
+        parts = {name: getattr(chunk, name) for name in ("values", "indices", "indptr", "y", "weights")}
+        chunk = replace(chunk, **{name: part.copy() for name, part in parts.items() if part is not None})
+        self.dataset.release(span)
+        return chunk

@@ -1,0 +1,159 @@
+"""From a data set to the designs that the solvers work on: statistics, scaling and kernel features."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ._core.sums import whiten
+from .data import Chunk, as_dataset
+from .data.chunk import Array
+from .errors import DataError
+from .features.kernel import Kernel
+from .features.landmarks import choose_landmarks
+from .features.mapping import FeatureMap
+from .features.moments import Moments
+from .features.scaling import Scaling
+from .passes import DATA_SHARE, Passes
+from .solvers.design import Design
+from .solvers.jobs import Selection
+from .solvers.survey import MomentsJob, Sample, SampleJob
+
+SAMPLE_ROWS = 8192
+COLUMN_BYTES = 200  # the vectors that a fit keeps, for each column; each thread adds THREAD_COLUMN_BYTES
+THREAD_COLUMN_BYTES = 64
+SQUARE_MATRICES = 6  # how many a fit with a Gram matrix holds at once; each thread adds one
+
+
+@dataclass(frozen=True)
+class FeatureSettings:
+    scale: str = "auto"
+    kernel: str = "linear"
+    gamma: float | str = "scale"
+    degree: int = 3
+    coef0: float = 1.0
+    n_components: int = 1000
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the statistics pass finds."""
+
+    selections: Sequence[Selection | None]
+    moments: Sequence[tuple[Moments, Moments]]  # of the columns and the target, for each selection
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class Prepared:
+    passes: Passes  # over the data, or over its kernel features if those are kept
+    designs: list[Design]  # one for each selection
+    features: FeatureMap  # for prediction
+    factor: Array | None = None  # set if the kept features are whitened: models must be solved against it
+
+
+def matrix_bytes(size: int, threads: int) -> int:
+    return 8 * (size + 2) ** 2 * (SQUARE_MATRICES + threads)
+
+
+def take_survey(
+    passes: Passes, settings: FeatureSettings, selections: Sequence[Selection | None] = (None,)
+) -> Survey:
+    """The statistics pass. Jobs that cannot fit the memory are refused before it."""
+    resources, d = passes.resources, passes.n_features
+    row_bytes = passes.nbytes / passes.n_rows + 32
+    column_bytes = d * (COLUMN_BYTES + THREAD_COLUMN_BYTES * resources.threads * len(selections))
+    resources.require(column_bytes, f"a fit of {d:,} features")
+    size = int(min(SAMPLE_ROWS, max(resources.memory / (64 * row_bytes), 64)))
+    if settings.kernel != "linear":
+        count = min(settings.n_components, passes.n_rows)
+        needed = matrix_bytes(count, resources.threads) + 8 * count * row_bytes + column_bytes
+        resources.require(needed / (1 - DATA_SHARE / 2), f"a kernel with {count:,} landmarks")
+        size = max(size, count)
+    sampler = SampleJob(size, passes.n_rows, settings.seed, selections[0] if len(selections) == 1 else None)
+    *moments, samples = passes.run([*(MomentsJob(d, selection) for selection in selections), sampler])
+    if not all(target.weight for _, target in moments):
+        raise DataError("no row with a weight above zero is left to train on")
+    return Survey(selections, moments, samples[0])
+
+
+def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: ExitStack) -> Prepared:
+    features = FeatureMap.of(survey.moments[0][0])
+    values_per_row = passes.n_values / passes.n_rows
+    if settings.kernel == "linear":
+        designs = []
+        for selection, (columns, target) in zip(survey.selections, survey.moments, strict=True):
+            scaling = Scaling.of(settings.scale, columns, target)
+            scaling = replace(scaling, centre=features.less_offsets(scaling.centre))
+            sample = survey.sample.weighted(selection)
+            shape = passes.n_rows, values_per_row, passes.sparse
+            designs.append(Design(features, scaling, selection, *shape, target, columns, sample, settings.seed))
+        return Prepared(passes, designs, features)
+
+    kernel, order, landmark_features = _kernel(survey, settings, features).independent()
+    features, size = replace(features, kernel=kernel), kernel.landmarks.n_rows
+    factor = np.ascontiguousarray(landmark_features[:size])
+    unscaled = Scaling(np.zeros(size), np.ones(size), 0.0, 1.0, factor)
+    sample, solver_features = survey.sample, features
+    shape = passes.n_rows, values_per_row, passes.sparse
+
+    # Features are kept if they fit, and either cost more to compute than to read or are few enough to whiten.
+    fits = passes.has_windows and 8 * passes.n_rows * size <= DATA_SHARE / 2 * passes.resources.memory
+    whitened = fits and passes.n_rows <= 3 * len(order)
+    if whitened or (fits and kernel.row_cost > 1.3 * size):
+        if len(order) == passes.n_rows:
+            # Every row is a landmark, so the factorisation has given the features already.
+            position = np.argsort(sample.numbers[order])
+            kept = replace(sample.rows.take(order[position]), values=landmark_features[position])
+        else:
+            kept = _all_features(passes, features, size, unscaled.whitener if whitened else None)
+        kept = Chunk.dense(kept.values, kept.y, kept.weights)
+        dataset = exits.enter_context(as_dataset(kept.values, kept.y, kept.weights, resources=passes.resources))
+        passes = exits.enter_context(Passes(dataset, passes.resources, passes.on_rows))
+        few = slice(0, max(SAMPLE_ROWS * 128 // size, 512))
+        sample = Sample(kept.take(sample.numbers[few]), sample.numbers[few], sample.priorities[few], sample.threshold)
+        solver_features, shape = FeatureMap(), (passes.n_rows, size, False)
+    designs = []
+    for selection, (columns, target) in zip(survey.selections, survey.moments, strict=True):
+        inputs = Scaling.of(settings.scale, columns, target)
+        scaling = replace(unscaled, y_centre=inputs.y_centre, y_scale=inputs.y_scale)
+        feature_moments = None
+        if whitened:
+            scaling, feature_moments = replace(scaling, factor=None), passes.run([MomentsJob(size, selection)])[0][0]
+        elif "whitener" in vars(designs[0].scaling if designs else unscaled):
+            vars(scaling)["whitener"] = designs[0].scaling.whitener
+        rows = sample.weighted(selection)
+        designs.append(Design(solver_features, scaling, selection, *shape, target, feature_moments, rows, settings.seed))
+    return Prepared(passes, designs, features, factor if whitened else None)
+
+
+def _kernel(survey: Survey, settings: FeatureSettings, features: FeatureMap) -> Kernel:
+    columns, target = survey.moments[0]
+    inputs = Scaling.of(settings.scale, columns, target, linear=False)
+    gamma = settings.gamma
+    if isinstance(gamma, str):
+        gamma = 1 / (float(columns.variance @ inputs.multiplier**2) or 1.0)
+    # Distances do not depend on the centre, and are most accurate about the mean.
+    centre = features.less_offsets(columns.mean if settings.kernel == "rbf" else inputs.centre)
+    candidates = features.shifted(survey.sample.rows)
+    landmarks = choose_landmarks(candidates, settings.n_components, float(columns.density.mean()))
+    return Kernel(settings.kernel, gamma, settings.degree, settings.coef0, centre, inputs.multiplier, landmarks)
+
+
+def _all_features(passes: Passes, features: FeatureMap, size: int, whitener: Array | None) -> Chunk:
+    kept = Chunk.dense(np.empty((passes.n_rows, size)), np.empty(passes.n_rows), np.empty(passes.n_rows))
+    assert features.kernel is not None
+
+    def fill(chunk: Chunk) -> None:
+        part = kept.slice(chunk.start, chunk.start + chunk.n_rows)
+        assert part.y is not None and part.weights is not None
+        part.y[:], part.weights[:] = chunk.y, chunk.row_weights()
+        features.rows(chunk).dense(part.values)
+        if whitener is not None:
+            whiten(part.values, whitener)
+
+    for _ in passes.map(fill, features.kernel.row_cost):
+        pass
+    return kept

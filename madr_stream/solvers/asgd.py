@@ -1,0 +1,137 @@
+"""Averaged stochastic gradient descent, with no step size to choose.
+
+Steps are a fixed share of Newton steps, in a curvature taken from the Gram matrix or, for wide data,
+its diagonal. Each thread walks on its own share of the rows, and a pass ends on the mean of all iterates.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from .._core.asgd import Iterate, descend
+from .._core.rows import Window
+from ..data.chunk import Array, Chunk
+from .base import Limits, Status, Steps
+from .jobs import Windowed, selected
+from .metric import Metric
+from .problem import Problem
+from .start import EdgeProfile, first_guess
+
+RUNS_PER_BATCH = 32  # a batch is this many short runs of rows, so that sorted data does it no harm
+FEWEST_BATCHES = 64  # for one thread in one pass
+
+
+def average_descent(problem: Problem, status: Status, limits: Limits) -> Steps:
+    theta = first_guess(problem) if status.theta is None else status.theta
+    while status.passes < limits.max_passes:
+        walk = Walk(problem, theta, limits, status.passes)
+        yield walk
+        status.theta = theta = walk.average()
+        status.passes += 1
+
+
+class Walk(Windowed):
+    """One pass."""
+
+    def __init__(self, problem: Problem, theta: Array, limits: Limits, number: int):
+        design = problem.design
+        self._problem, self._theta, self.row_cost = problem, theta, 1.5 * design.row_cost
+        self._random = np.random.default_rng([design.seed, number])
+        self._batch_rows = self._choose_batch_rows(limits)
+        self._rate = (0.5 if design.gram is None else 0.25) / np.sqrt(1 + number)
+        self._hinges = EdgeProfile(problem, theta).hinge_curvature if problem.loss.cap else 0.0
+        n_lanes = max(1, min(limits.threads, design.n_rows // (FEWEST_BATCHES * self._batch_rows)))
+        self._parts = [self._part(theta[problem.function], problem.spread, problem.level, 1.0)]
+        if problem.loss.learns_width_function:
+            self._parts.append(self._part(theta[problem.width], 0.0, 0.0, problem.width_penalty))
+        else:
+            level_inverse = 1 / self._hinges if problem.loss.learns_epsilon else 0.0
+            self._parts.append(partial(Iterate, problem.epsilon(theta), level_inverse))
+        self._lanes = [[make() for make in self._parts] for _ in range(n_lanes)]
+        self._n_batches = 0
+
+    def _choose_batch_rows(self, limits: Limits) -> int:
+        design = self._problem.design
+        values = design.size if design.features.kernel else design.values_per_row
+        # Enough rows to repay the preconditioner and, if there are plenty, as many as the cache holds.
+        repaying = design.size * (1 if design.gram is None else 2 * design.size) / (values + 4)
+        cached = min(design.n_rows / (256 * limits.threads), 32768 / (values + 4))
+        rows = min(max(512, repaying, cached), design.n_rows / FEWEST_BATCHES)
+        if design.features.kernel:
+            rows = min(rows, limits.memory / (32 * limits.threads * (values + design.values_per_row)))
+        return max(int(rows), 1)
+
+    def _part(self, function: Array, spread: float, level: float, prior: float) -> Callable[[], Iterate]:
+        design, scaling = self._problem.design, self._problem.design.scaling
+        spread, level = spread + self._hinges, level + self._hinges
+        covariance = design.covariance(spread)
+        damping = prior * design.mean[:-1] ** 2 * (covariance.ndim == 1)
+        if design.columns is not None:
+            # A column that most batches lack takes the steps that are safe for a single row.
+            rarity = np.exp(-design.columns.density * self._batch_rows)
+            single_row = prior + spread / design.weight * design.variances.sum()
+            damping = damping + rarity * single_row * self._rate * design.n_rows / self._batch_rows
+        if covariance.ndim == 1:
+            covariance += damping
+        else:
+            covariance.flat[:: design.size + 1] += damping + 1e-9 * covariance.diagonal().mean()
+        return partial(
+            Iterate,
+            design.mean @ function,
+            1 / (prior + level),
+            function[:-1],
+            prior,
+            scaling.multiplier,
+            scaling.whitener,
+            design.stored_mean,
+            design.mean[:-1],
+            Metric(design.mean, covariance, level, prior).inverse(),
+        )
+
+    def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
+        problem, design = self._problem, self._problem.design
+        rows = Window([design.features.rows(selected(chunk, design.selection)) for chunk in window])
+        runs = _shuffled_runs(window, min(max(self._batch_rows // RUNS_PER_BATCH, 1), 256), self._random)
+        n_rows = sum(chunk.n_rows for chunk in window)
+        lanes = self._lanes[: len(runs)]
+        n_batches = min(max(round(n_rows / (len(lanes) * self._batch_rows)), 1), len(runs) // len(lanes))
+        self._n_batches += n_batches * len(lanes)
+        settings = {**problem.loss_settings(1e-100), "intercept": 0.0, "width": 0.0}
+        spread = design.n_rows * n_batches * len(lanes) / n_rows
+        hinges = self._hinges / design.weight
+        constants = settings, spread, self._rate, hinges, problem.level, design.y_mean, problem.width_cost
+        return [
+            partial(descend, rows, share, n_batches, function, width, *constants)
+            for share, (function, width) in zip(np.array_split(runs, len(lanes)), lanes, strict=True)
+        ]
+
+    def average(self) -> Array:
+        problem = self._problem
+        theta = problem.zeros()
+        theta[problem.function] = self._average([lane[0] for lane in self._lanes], self._parts[0]())
+        if problem.width_size:
+            theta[problem.width] = self._average([lane[1] for lane in self._lanes], self._parts[1]())
+        if problem.loss.learns_epsilon:
+            theta[-1] = max(theta[-1], 0.0)
+        return theta
+
+    def _average(self, iterates: Sequence[Iterate], start: Iterate) -> Array:
+        # The mean iterate lags by the distance walked times the steps that it takes to forget the start.
+        lag = min(1 / self._rate, self._n_batches / len(iterates) / 4)
+        coef = sum(np.add(each.coef_sum, lag * np.subtract(each.coef, start.coef)) for each in iterates)
+        level = sum(each.level_sum + lag * (each.level - start.level) for each in iterates)
+        function = np.append(coef, level) / self._n_batches
+        if len(function) > 1:
+            function[-1] -= self._problem.design.mean[:-1] @ function[:-1]
+        return function
+
+
+def _shuffled_runs(window: Sequence[Chunk], length: int, random: np.random.Generator) -> Array:
+    """(chunk, start, stop) for runs that cover the window."""
+    sizes = np.array([chunk.n_rows for chunk in window])
+    counts = -(-sizes // length)
+    order = random.permutation(counts.sum())
+    chunks = np.repeat(np.arange(len(window)), counts)[order]
+    starts = (order - (np.cumsum(counts) - counts)[chunks]) * length
+    return np.column_stack([chunks, starts, np.minimum(starts + length, sizes[chunks])])

@@ -1,0 +1,52 @@
+"""What the solvers have in common."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..data.chunk import Array
+from .evaluation import Query
+from .jobs import Summed, Windowed
+from .problem import Candidate
+
+# A solver yields the pass that it needs next, and is sent the result. So solvers can share passes.
+Steps = Generator[Query | Summed | Windowed, Any, None]
+
+
+@dataclass(frozen=True)
+class Limits:
+    tol: float
+    max_passes: int
+    memory: float  # this solver's share
+    threads: int
+    in_parallel: Callable[[Sequence[Callable[[], Any]]], list[Any]]
+    windows: bool = True  # False where the rows are spread over machines
+    alone: bool = True  # False where many solvers share each pass
+
+
+@dataclass
+class Status:
+    """A solver's state as others see it, and all that it needs to resume."""
+
+    theta: Array | None = None  # the best model so far, or a warm start
+    objective: float | None = None
+    lower_bound: float = 0.0  # no objective is negative
+    passes: int = 0
+    duals: dict[str, Array] | None = None  # of DCD over all rows
+
+    @property
+    def gap(self) -> float | None:
+        if self.objective is None:
+            return None
+        return max(1 - self.lower_bound / self.objective, 0.0) if self.objective > 0 else 0.0
+
+    def offer(self, candidate: Candidate) -> None:
+        if self.objective is None or candidate.objective < self.objective:
+            self.theta, self.objective = candidate.theta, candidate.objective
+
+    def raise_bound(self, bound: float) -> None:
+        if bound > self.lower_bound:
+            self.lower_bound = bound
+
+    def within(self, tol: float) -> bool:
+        return self.gap is not None and self.gap <= tol

@@ -1,0 +1,218 @@
+"""All that the solvers know of the data between passes. Losses on the same rows share one Design."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from .._core.rows import Rows
+from .._core.sums import whiten
+from ..data.chunk import Array, Chunk
+from ..features.mapping import FeatureMap
+from ..features.moments import Moments
+from ..features.scaling import Scaling
+from .jobs import Selection
+from .survey import GramJob, spread_runs
+
+# The cost model that chooses among methods, in nanoseconds. Only ratios matter.
+VALUE_COST = 0.25  # to read a stored value and use it twice
+SPARSE_VALUE_COST = 1.5
+ROW_COST = 4.0
+FLOP_COST = 0.016  # in a matrix product
+CALL_COST = 2e5  # Python's share of a pass
+
+
+@dataclass(frozen=True)
+class Gram:
+    """Centred sums of products of the features over some of the rows."""
+
+    n_rows: int
+    weight: float
+    scatter: Array
+    cross: Array  # with the target
+
+
+@dataclass(eq=False)
+class Design:
+    features: FeatureMap
+    scaling: Scaling
+    selection: Selection | None
+    n_rows: int
+    values_per_row: float
+    sparse: bool
+    target: Moments
+    columns: Moments | None  # of the stored values; not known for kernel values
+    sample: Chunk  # with weights that stand for all rows
+    seed: int
+    gram: Gram | None = None
+    stored_mean: Array = field(init=False)  # for kernel values an estimate, until `mean_is_exact`
+    mean_is_exact: bool = field(init=False)
+    _gram_job: GramJob | None = None
+
+    def __post_init__(self) -> None:
+        if self.columns is None:
+            some = self.sample.slice(0, min(self.sample.n_rows, 64))
+            self.set_mean(self.features.rows(some).dense().mean(axis=0), exact=False)
+        else:
+            self.set_mean(self.features.less_offsets(self.columns.mean), exact=True)
+
+    def set_mean(self, stored_mean: Array, exact: bool) -> None:
+        self.stored_mean, self.mean_is_exact = stored_mean, exact
+        self.mean = self.scaling.from_stored(stored_mean, 1.0)  # of (features, 1)
+
+    @property
+    def size(self) -> int:
+        return len(self.scaling.multiplier)
+
+    @property
+    def weight(self) -> float:
+        return self.target.weight
+
+    @cached_property
+    def y_mean(self) -> float:
+        return float(self.target.mean[0] - self.scaling.y_centre) / self.scaling.y_scale
+
+    @cached_property
+    def y_deviation(self) -> float:
+        return float(np.sqrt(self.target.variance[0])) / self.scaling.y_scale
+
+    @cached_property
+    def variances(self) -> Array:
+        assert self.columns is not None
+        return self.columns.variance * self.scaling.multiplier**2
+
+    @cached_property
+    def row_cost(self) -> float:
+        if self.features.kernel is not None:
+            return ROW_COST + self.features.kernel.row_cost + VALUE_COST * self.size / 2
+        return ROW_COST + self.values_per_row * (SPARSE_VALUE_COST if self.sparse else VALUE_COST)
+
+    @property
+    def pass_cost(self) -> float:
+        return CALL_COST + self.n_rows * self.row_cost
+
+    @cached_property
+    def sample_rows(self) -> Rows:
+        return self.features.rows(self.sample)
+
+    @cached_property
+    def sample_weights(self) -> Array:
+        weights = self.sample.row_weights()
+        total = weights.sum()
+        return weights * (self.weight / total) if total else np.full(len(weights), self.weight / len(weights))
+
+    def scaled_target(self, chunk: Chunk) -> Array:
+        assert chunk.y is not None
+        return (chunk.y - self.scaling.y_centre) / self.scaling.y_scale
+
+    def on_sample(self, function: Array) -> Array:
+        coef, intercept = self.scaling.to_stored(function)
+        return self.sample_rows.times(coef[None])[0] + intercept
+
+    def dense_features(self, chunk: Chunk) -> Array:
+        features = self.features.rows(chunk).dense()
+        if self.scaling.whitener is not None:
+            whiten(features, self.scaling.whitener)
+        else:
+            features -= self.scaling.centre
+            features *= self.scaling.multiplier
+        return features
+
+    # The Gram matrix comes from a share of the rows, which grows when a solver finds it too rough.
+
+    @property
+    def gram_is_exact(self) -> bool:
+        return self.gram is not None and self.gram.n_rows == self.n_rows
+
+    @cached_property
+    def _sparse_products(self) -> bool:
+        """Whether products of non-zeros cost less than a dense matrix product."""
+        return self.sparse and self.features.kernel is None and self.values_per_row < 0.15 * self.size
+
+    @cached_property
+    def gram_row_cost(self) -> float:
+        products = self.values_per_row**2 if self._sparse_products else FLOP_COST * self.size**2 + self.size
+        return self.row_cost + products
+
+    @property
+    def next_gram_rows(self) -> int:
+        if self.gram is not None:
+            wanted = 4 * self.gram.n_rows if self.gram.weight else self.n_rows
+        else:
+            wanted = max(12 * self.size, int((self.pass_cost / 2 + 4 * CALL_COST) / self.gram_row_cost))
+        return wanted if wanted < 0.7 * self.n_rows else self.n_rows
+
+    def gram_job(self) -> GramJob:
+        """The job for the next Gram matrix: the same one for all who ask before `set_gram`."""
+        if self._gram_job is None:
+            count, whitener = self.next_gram_rows, self.scaling.whitener
+            # Whitening the sum costs less than whitening each row, but squares the condition number.
+            if whitener is not None and count > 2 * self.size and np.vdot(whitener, whitener) < 1e8:
+                whitener = None
+            origin = np.zeros(self.size) if self._sparse_products else self.stored_mean
+            self._gram_job = GramJob(
+                self.features,
+                self.selection,
+                spread_runs(self.n_rows, count, self.seed),
+                np.append(origin, self.target.mean),
+                whitener,
+                self._sparse_products,
+                self.gram_row_cost * count / self.n_rows,
+            )
+        return self._gram_job
+
+    def set_gram(self, job: GramJob, upper: Array) -> None:
+        if job is not self._gram_job:
+            return  # another solver has handed it in
+        d, weight, whitener = self.size, float(upper[-1, -1]), self.scaling.whitener
+        shift = upper[:-1, -1] / (weight or 1)
+        sums = upper[:-1, :-1]
+        sums += np.triu(sums, 1).T
+        sums -= np.outer(weight * shift, shift)
+        scatter, cross = np.ascontiguousarray(sums[:d, :d]), sums[:d, d] / self.scaling.y_scale
+        if whitener is None:
+            scatter *= self.scaling.multiplier
+            scatter *= self.scaling.multiplier[:, None]
+            cross *= self.scaling.multiplier
+        elif job.whitener is None:
+            whiten(scatter, whitener)
+            scatter, cross = np.ascontiguousarray(scatter.T), whitener @ cross
+            whiten(scatter, whitener)
+        if not self.mean_is_exact and self.scaling.factor is not None:
+            moved = shift[:d] if job.whitener is None else self.scaling.factor @ shift[:d]
+            self.set_mean(job.origin[:d] + moved, exact=False)
+        self.gram = Gram(int(np.diff(job.runs).sum()), weight, scatter, cross)
+        self._gram_job = None
+        vars(self).pop("_unseen_variances", None)
+
+    @cached_property
+    def _unseen_variances(self) -> Array:
+        """What the Gram matrix lacks for columns that its rows hardly met."""
+        assert self.gram is not None
+        if self.columns is None or self.gram_is_exact:
+            return np.zeros(self.size)
+        seen = self.gram.scatter.diagonal() / (self.gram.weight or 1)
+        return np.where(seen < self.variances / 2, self.variances - seen, 0)
+
+    def covariance(self, factor: float) -> Array:
+        """A multiple of the estimate of the features' covariance: its diagonal, without a Gram matrix."""
+        if self.gram is None:
+            return factor * self.variances
+        matrix = self.gram.scatter * (factor / (self.gram.weight or 1))
+        matrix.flat[:: self.size + 1] += factor * self._unseen_variances
+        return matrix
+
+    def covariance_times(self, coef: Array) -> Array:
+        if self.gram is None:
+            return self.variances * coef
+        return self.gram.scatter @ coef / (self.gram.weight or 1) + self._unseen_variances * coef
+
+    def curvature_times(self, function: Array, spread: float, level: float) -> Array:
+        """The gradient of spread / 2 times a function's variance plus level / 2 times its squared mean."""
+        product = (level * (self.mean @ function)) * self.mean
+        if spread:
+            product[:-1] += spread * self.covariance_times(function[:-1])
+        return product
+
+    def mean_square(self, function: Array) -> float:
+        return float(function @ self.curvature_times(function, 1, 1))

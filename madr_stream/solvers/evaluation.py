@@ -1,0 +1,167 @@
+"""The pass that scores models, many at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._core.evaluation import HEAD, TOTALS, evaluate
+from ..data.chunk import Array, Chunk, concatenate
+from ..features.mapping import FeatureMap
+from .jobs import Selection, Summed, selected
+
+
+@dataclass(frozen=True)
+class Query:
+    """One model to score, in stored units. The driver joins all waiting queries into one Evaluation."""
+
+    features: FeatureMap
+    selection: Selection | None
+    settings: dict[str, float]  # fields of HEAD
+    coef: Array
+    width_coef: Array | None = None
+    probe: Array | None = None  # a row's band widens by the size of its product with this
+    wants_slopes: bool = True
+    wants_soft_slope: bool = False
+    wants_row_sum: bool = False
+    most_edges: int = 0
+    row_cost: float = 0.0
+
+
+@dataclass
+class Edges:
+    """Rows near the tube's edge, and what the pass knew of them."""
+
+    rows: Chunk
+    facts: Array  # of dtype EDGE
+    reach: float = 1.0  # the share of the band within which no row was left out
+
+    @staticmethod
+    def nearest(parts: Sequence["Edges"], count: int) -> "Edges":
+        facts = np.concatenate([part.facts for part in parts])
+        edges = Edges(concatenate([part.rows for part in parts]), facts, min(part.reach for part in parts))
+        kept, reach = _nearest(facts, count)
+        return edges if kept is None else Edges(edges.rows.take(kept), facts[kept], min(reach, edges.reach))
+
+
+@dataclass
+class Answer:
+    totals: dict[str, float]  # fields of TOTALS
+    slope: Array | None
+    width_slope: Array | None
+    soft_slope: Array | None
+    row_sum: Array | None
+    edges: Edges | None
+
+
+@dataclass
+class _Sums:
+    totals: Array
+    slopes: Array | None
+    soft_slopes: Array
+    edges: dict[int, list[Edges]] = field(default_factory=dict)
+
+
+class Evaluation(Summed):
+    """Queries on the same features. Each row is read once, and its features are computed once."""
+
+    def __init__(self, queries: Sequence[Query]):
+        self._features = queries[0].features
+        self._selections = list(dict.fromkeys(query.selection for query in queries if query.selection))
+        self._most_edges = [query.most_edges for query in queries]
+        self._wants_slopes = any(query.wants_slopes for query in queries)
+        self.row_cost = queries[0].row_cost * (1 + len(queries)) / 2
+        vectors: list[Array] = []
+        heads: list[dict[str, float]] = []
+
+        def add_vector(vector: Array | None) -> int:
+            if vector is None:
+                return -1
+            vectors.append(vector)
+            return len(vectors) - 1
+
+        self._n_soft = 0
+        for query in queries:
+            heads.append(
+                {
+                    **query.settings,
+                    "vector": add_vector(query.coef),
+                    "width_vector": add_vector(query.width_coef),
+                    "probe_vector": add_vector(query.probe),
+                    "soft_vector": self._n_soft if query.wants_soft_slope else -1,
+                    "selection": self._selections.index(query.selection) if query.selection else -1,
+                }
+            )
+            self._n_soft += query.wants_soft_slope
+        # The weighted sum of the rows is the slope of a squared loss whose residuals are all one.
+        sum_vectors: dict[float, int] = {}
+        for query, head in zip(queries, heads[:], strict=True):
+            if query.wants_row_sum and head["selection"] not in sum_vectors:
+                sum_vectors[head["selection"]] = vector = add_vector(np.zeros_like(query.coef))
+                absent = dict.fromkeys(["width_vector", "probe_vector", "soft_vector"], -1)
+                ones = {"curvature": 1, "smoothing": 1, "intercept": -1}
+                heads.append({**absent, **ones, "vector": vector, "selection": head["selection"]})
+        self._sum_vectors = [sum_vectors.get(head["selection"], -1) for head in heads]
+        names = HEAD.names or ()
+        self._heads = np.array([tuple(head.get(name, 0) for name in names) for head in heads], HEAD)
+        self._coefs = vectors[0][None] if len(vectors) == 1 else np.array(vectors)
+
+    def start(self) -> _Sums:
+        totals = np.zeros(len(self._heads), TOTALS)
+        totals["least_width"] = np.inf
+        slopes = np.zeros(self._coefs.shape) if self._wants_slopes else None
+        return _Sums(totals, slopes, np.zeros((self._n_soft, self._coefs.shape[1])))
+
+    def add(self, sums: _Sums, chunk: Chunk) -> None:
+        weights = np.array([selected(chunk, each).weights for each in self._selections], float, ndmin=2)
+        rows = self._features.rows(chunk)
+        found = evaluate(rows, self._heads, self._coefs, weights, sums.totals, sums.slopes, sums.soft_slopes)
+        if not len(found):
+            return
+        for head in np.flatnonzero(self._heads["band"]).tolist():
+            facts, most = found[found["head"] == head], self._most_edges[head]
+            kept, reach = _nearest(facts, most)
+            facts = facts if kept is None else facts[kept]
+            parts = sums.edges.setdefault(head, [])
+            parts.append(Edges(chunk.take(facts["row"]), facts, reach))
+            if sum(len(part.facts) for part in parts) > 1.5 * most:
+                parts[:] = [Edges.nearest(parts, most)]
+
+    def merge(self, results: Sequence[_Sums]) -> _Sums:
+        total = results[0]
+        for sums in results[1:]:
+            least = np.minimum(total.totals["least_width"], sums.totals["least_width"])
+            total.totals.view(float)[...] += sums.totals.view(float)
+            total.totals["least_width"] = least
+            total.soft_slopes += sums.soft_slopes
+            if total.slopes is not None:
+                total.slopes += sums.slopes
+            for head, parts in sums.edges.items():
+                total.edges.setdefault(head, []).extend(parts)
+        for head, parts in total.edges.items():
+            parts[:] = [Edges.nearest(parts, self._most_edges[head])]
+        return total
+
+    def answers(self, sums: _Sums) -> list[Answer]:
+        def pick(vectors: Array | None, number: int) -> Array | None:
+            return None if vectors is None or number < 0 else vectors[number]
+
+        return [
+            Answer(
+                dict(zip(TOTALS.names or (), sums.totals[number].item(), strict=True)),
+                pick(sums.slopes, head["vector"]),
+                pick(sums.slopes, head["width_vector"]),
+                pick(sums.soft_slopes, head["soft_vector"]),
+                pick(sums.slopes, self._sum_vectors[number]),
+                sums.edges.get(number, [None])[0],
+            )
+            for number, head in enumerate(self._heads[: len(self._most_edges)])
+        ]
+
+
+def _nearest(facts: Array, count: int) -> tuple[Array | None, float]:
+    """The positions of the nearest rows, or None for all, and the distance of the first one left out."""
+    if len(facts) <= count:
+        return None, 1.0
+    order = np.argpartition(facts["distance"], count)
+    return np.sort(order[:count]), max(float(facts["distance"][order[count]]), 0.0)

@@ -1,0 +1,62 @@
+"""What a solver may ask of a pass over the data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..data.chunk import Array, Chunk
+
+
+class Summed(ABC):
+    """Map over chunks, then merge. Threads and a cluster run it alike, so it must pickle."""
+
+    row_cost = 0.0  # about the nanoseconds of work for a row, beyond reading it
+
+    @abstractmethod
+    def start(self) -> Any:
+        """Empty running sums, for one thread."""
+
+    @abstractmethod
+    def add(self, sums: Any, chunk: Chunk) -> None: ...
+
+    def finish(self, sums: Any) -> Any:
+        """One thread's result."""
+        return sums
+
+    @abstractmethod
+    def merge(self, results: Sequence[Any]) -> Any:
+        """One result from several, which may themselves be merged ones."""
+
+
+class Windowed(ABC):
+    """Work that jumps among the rows of a window: as many chunks as fit, from all over the data."""
+
+    row_cost = 0.0
+
+    @abstractmethod
+    def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
+        """Calls that may run side by side."""
+
+
+class NotFinite(ArithmeticError):
+    """A job met NaN, infinity or overflow in the chunk at hand. The pass finds the place."""
+
+
+class Selection(Protocol):
+    """A subset of the rows, such as the training rows of a fold. It must hash and pickle."""
+
+    def __call__(self, row_numbers: Array) -> Array:
+        """True for each row that belongs."""
+
+
+def selected(chunk: Chunk, selection: Selection | None, row_numbers: Array | None = None) -> Chunk:
+    """The chunk, with no weight on the rows outside the selection."""
+    if selection is None:
+        return chunk
+    if row_numbers is None:
+        row_numbers = np.arange(chunk.start, chunk.start + chunk.n_rows)
+    belongs = selection(row_numbers)
+    return replace(chunk, weights=belongs.astype(float) if chunk.weights is None else belongs * chunk.weights)

@@ -1,0 +1,97 @@
+"""Curvature matrices on (w, b), and solves against them."""
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from .._core.sums import whiten
+from ..data.chunk import Array
+from .design import Design
+
+
+class Metric:
+    """M = prior * I + [[spread, 0], [0, 0]] + level * mean mean', where `mean` is that of (features, 1).
+
+    `spread` is a matrix, which is overwritten, or a diagonal. b is eliminated by hand, so that a
+    large `level` never meets the small eigenvalues in floating point.
+    """
+
+    def __init__(self, mean: Array, spread: Array, level: float, prior: float = 1.0):
+        self._root = np.sqrt(prior + level)
+        self._lean = mean[:-1] * (level / (prior + level))
+        tilt = mean[:-1] * np.sqrt(prior * level / (prior + level))
+        self._upper: Array | None = None
+        if spread.ndim == 1:
+            self._diagonal = spread + prior
+            self._tilt = tilt / self._diagonal / np.sqrt(1 + tilt @ (tilt / self._diagonal))
+            return
+        spread.flat[:: len(spread) + 1] += prior
+        matrix = blas.dsyr(1.0, tilt, a=spread.T, overwrite_a=True) if tilt.any() else spread.T
+        self._upper, failed = lapack.dpotrf(matrix, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError("rounding has made the curvature indefinite")
+
+    @classmethod
+    def for_steps(cls, design: Design, spread: float, level: float, prior: float = 1.0) -> "Metric":
+        """An estimate of the curvature of prior |.|^2 + spread * variance + level * mean^2, all halved."""
+        ridge = 1e-13
+        while True:
+            matrix = design.covariance(spread)
+            if matrix.ndim == 2:
+                matrix.flat[:: design.size + 1] += ridge * (matrix.diagonal() + prior * design.mean[:-1] ** 2)
+            try:
+                return cls(design.mean, matrix, level, prior)
+            except np.linalg.LinAlgError:
+                if ridge > 1:
+                    raise
+                ridge *= 1000
+
+    @classmethod
+    def for_bounds(cls, design: Design, curvature: float, level: float) -> "Metric":
+        """No more than the objective's true curvature: the subset's sum is never scaled up to all rows."""
+        while design.gram is not None and curvature * design.gram.scatter.trace() > 1e-3:
+            try:
+                return cls(design.mean, curvature * design.gram.scatter, level)
+            except np.linalg.LinAlgError:
+                curvature /= 1000
+        return cls(design.mean, np.zeros(design.size), level)
+
+    def solve(self, gradient: Array) -> Array:
+        if self._upper is not None:
+            return self.unwhiten(self.whiten(gradient))
+        reduced = gradient[:-1] - gradient[-1] * self._lean
+        coef = reduced / self._diagonal - (self._tilt @ reduced) * self._tilt
+        return np.append(coef, gradient[-1] / self._root**2 - self._lean @ coef)
+
+    def dual_norm(self, gradient: Array) -> float:
+        """gradient' M^-1 gradient"""
+        if self._upper is not None:
+            white = self.whiten(gradient)
+            return float(white @ white)
+        return float(gradient @ self.solve(gradient))
+
+    # With M = L L', the rest need a matrix.
+
+    def whiten(self, gradient: Array) -> Array:
+        """L^-1 gradient"""
+        reduced = gradient[:-1] - gradient[-1] * self._lean
+        return np.append(blas.dtrsv(self._upper, reduced, trans=1, overwrite_x=True), gradient[-1] / self._root)
+
+    def unwhiten(self, white: Array) -> Array:
+        """L'^-1 white"""
+        coef = blas.dtrsv(self._upper, white[:-1])
+        return np.append(coef, white[-1] / self._root - self._lean @ coef)
+
+    def row_whitener(self) -> Array:
+        return lapack.dtrtri(self._upper)[0].T
+
+    def whiten_rows(self, features: Array, whitener: Array, out: Array) -> None:
+        """Write L^-1 (row, 1) for each row of `features`, which is overwritten."""
+        features -= self._lean
+        whiten(features, whitener)
+        out[:, :-1], out[:, -1] = features, 1 / self._root
+
+    def inverse(self) -> Array:
+        """The inverse of the block for w, as the lower triangle of a matrix or as a single row."""
+        if self._upper is None:
+            return 1 / self._diagonal[None]
+        return lapack.dpotri(self._upper)[0].T

@@ -1,0 +1,195 @@
+"""One loss on one design: the objective at a point, and the certificate.
+
+The parameters are one vector: the function (w, b), then epsilon or the width function (v, c) if learned.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data.chunk import Array
+from ..objective import Loss, best_shift
+from .design import Design, Gram
+from .evaluation import Answer, Edges, Query
+from .metric import Metric
+
+
+@dataclass(frozen=True)
+class Tangent:
+    """The Lagrangian for some feasible duals, at `theta`. It lies below the objective everywhere."""
+
+    theta: Array
+    value: float
+    gradient: Array
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A feasible model, and its objective over all rows."""
+
+    theta: Array
+    objective: float
+
+
+@dataclass(frozen=True)
+class Point:
+    """What one pass learns at `tangent.theta`."""
+
+    tangent: Tangent
+    balanced: Tangent | None  # the same, with duals whose sizes sum to what a learned epsilon asks
+    candidate: Candidate
+    smoothing: float
+    smoothed: float  # the smoothed objective, of which `tangent.gradient` is the gradient
+    slack: float  # what the smoothing costs the certificate
+    hinge_curvature: float
+    edges: Edges | None
+    band: float
+
+
+class Problem:
+    def __init__(self, design: Design, loss: Loss):
+        self.design, self.loss = design, loss
+        self.function, self.width = slice(0, design.size + 1), slice(design.size + 1, None)
+        self.width_size = design.size + 1 if loss.learns_width_function else int(loss.learns_epsilon)
+        # The loss's coefficients, for all rows together.
+        self.spread, self.level = loss.curvature * design.weight, loss.mean_curvature * design.weight
+        self.width_cost, self.width_penalty = loss.width_cost * design.weight, loss.width_penalty * design.weight
+        self._bound: tuple[Gram | None, Metric] | None = None
+
+    def zeros(self) -> Array:
+        return np.zeros(self.design.size + 1 + self.width_size)
+
+    @property
+    def objective_at_zero(self) -> float:
+        """No less than the objective of the model that is all zeros."""
+        mean, deviation = self.design.y_mean, self.design.y_deviation
+        hinges = self.loss.cap * self.design.weight * np.hypot(mean, deviation)
+        return float((self.spread * deviation**2 + self.level * mean**2) / 2 + hinges)
+
+    def epsilon(self, theta: Array) -> float:
+        return float(theta[-1]) if self.loss.learns_epsilon else self.loss.epsilon
+
+    def on_sample(self, theta: Array) -> tuple[Array, Array]:
+        """The sample's residuals and half-widths."""
+        residuals = self.design.scaled_target(self.design.sample) - self.design.on_sample(theta[self.function])
+        if self.loss.learns_width_function:
+            return residuals, self.design.on_sample(theta[self.width])
+        return residuals, np.full(len(residuals), self.epsilon(theta))
+
+    def loss_settings(self, smoothing: float) -> dict[str, float]:
+        """The fields of the compiled loss, but for the model's own."""
+        loss, scaling = self.loss, self.design.scaling
+        terms = {"curvature": loss.curvature, "above": loss.above, "below": loss.below, "smoothing": smoothing}
+        return {**terms, "y_centre": scaling.y_centre, "y_factor": 1 / scaling.y_scale}
+
+    def query(
+        self,
+        theta: Array,
+        smoothing: float,
+        *,
+        slopes: bool = True,
+        band: float = 0.0,
+        width_band: float = -np.inf,
+        most_edges: int = 0,
+        probe: Array | None = None,
+    ) -> Query:
+        design, to_stored = self.design, self.design.scaling.to_stored
+        coef, intercept = to_stored(theta[self.function])
+        varying = self.loss.learns_width_function
+        width_coef, width = to_stored(theta[self.width]) if varying else (None, self.epsilon(theta))
+        probe_coef, probe_intercept = (None, 0.0) if probe is None else to_stored(probe[self.function])
+        settings = {"intercept": intercept, "width": width, "probe_intercept": probe_intercept}
+        return Query(
+            design.features,
+            design.selection,
+            {**self.loss_settings(smoothing), **settings, "band": band, "width_band": width_band},
+            coef,
+            width_coef,
+            probe_coef,
+            wants_slopes=slopes,
+            wants_soft_slope=slopes and self.loss.learns_epsilon,
+            wants_row_sum=not design.mean_is_exact,
+            most_edges=most_edges,
+            row_cost=design.row_cost,
+        )
+
+    def candidate(self, theta: Array, answer: Answer, band: float = 0.0) -> Candidate:
+        """The model at `theta`, with its width moved as far as is needed, or known to help."""
+        objective = self._squares(theta, answer) + answer.totals["hinge"]
+        if self.width_size == 0:
+            return Candidate(theta, objective)
+        theta, edges = theta.copy(), answer.edges
+        least = answer.totals["least_width"] if self.loss.learns_width_function else theta[-1]
+        shift = max(-least, 0.0)
+        if edges is not None and shift <= (reach := band * edges.reach):
+            # Within `reach`, only the kept rows' hinges open or close.
+            facts = edges.facts
+            margins, caps = self.loss.hinges(facts["residual"], facts["width"], facts["weight"])
+            far_mass = answer.totals["mass"] - facts["mass"].sum()
+            if self.loss.learns_epsilon and len(margins):
+                shift = min(max(best_shift(margins, caps, self.width_cost - far_mass), -least, -reach), reach)
+            counted = self.loss.hinges(facts["residual"], np.maximum(facts["width"], 0), facts["weight"])[0]
+            if least >= 0 or not far_mass or self.loss.learns_width_function:
+                objective += caps @ (np.maximum(margins - shift, 0) - np.maximum(counted, 0)) - far_mass * shift
+            else:
+                shift = -least
+        theta[-1] += shift
+        return Candidate(theta, float(objective + self.width_price(theta)))
+
+    def point(self, theta: Array, answer: Answer, smoothing: float, band: float) -> Point:
+        design, totals, from_stored = self.design, answer.totals, self.design.scaling.from_stored
+        if answer.row_sum is not None:
+            design.set_mean(answer.row_sum / design.weight, exact=True)
+        assert answer.slope is not None
+        gradient = self.zeros()
+        pull = from_stored(answer.slope, self.loss.curvature * totals["residual"] + totals["dual"])
+        mean_pull = (self.loss.curvature - self.loss.mean_curvature) * totals["residual"]
+        gradient[self.function] = theta[self.function] - pull + mean_pull * design.mean
+        if answer.width_slope is not None:
+            gradient[self.width] = self.width_penalty * theta[self.width]
+            gradient[self.width] -= from_stored(answer.width_slope, totals["mass"])
+        elif self.loss.learns_epsilon:
+            gradient[-1] = self.width_cost - totals["mass"]
+        value = self._squares(theta, answer) + self.width_price(theta) + totals["linear"]
+
+        balanced = None
+        if answer.soft_slope is not None and totals["soft_mass"] > 0:
+            # A share plus t * share * (1 - share) stays in [0, 1] for t in [-1, 1].
+            t = min(max(gradient[-1] / totals["soft_mass"], -1.0), 1.0)
+            soft = np.append(from_stored(answer.soft_slope, totals["soft_dual"]), totals["soft_mass"])
+            balanced = Tangent(theta, value + t * totals["soft_linear"], gradient - t * soft)
+        return Point(
+            Tangent(theta, value, gradient),
+            balanced,
+            self.candidate(theta, answer, band),
+            smoothing,
+            smoothed=value + smoothing * totals["soft_mass"],
+            slack=max(totals["hinge"] - totals["linear"], 0.0),
+            hinge_curvature=3 * totals["soft_mass"] / smoothing,
+            edges=answer.edges,
+            band=band,
+        )
+
+    def lower_bound(self, tangent: Tangent, upper_bound: float) -> float:
+        """A true lower bound on the optimum: the least that the Lagrangian can be, given its curvature."""
+        if self._bound is None or self._bound[0] is not self.design.gram:
+            self._bound = self.design.gram, Metric.for_bounds(self.design, self.loss.curvature, self.level)
+        bound = tangent.value - self._bound[1].dual_norm(tangent.gradient[self.function]) / 2
+        slope = tangent.gradient[self.width]
+        if self.loss.learns_width_function:
+            bound -= slope @ slope / (2 * self.width_penalty)
+        elif self.loss.learns_epsilon:
+            # The best epsilon costs no more than the whole objective.
+            furthest = 0.0 if slope[0] > 0 else upper_bound / self.width_cost
+            bound += slope[0] * (furthest - tangent.theta[-1])
+        return float(bound)
+
+    def _squares(self, theta: Array, answer: Answer) -> float:
+        function, totals = theta[self.function], answer.totals
+        mean_square = totals["residual"] ** 2 / self.design.weight
+        scatter = max(totals["square"] - mean_square, 0.0)
+        return (function @ function + self.loss.curvature * scatter + self.loss.mean_curvature * mean_square) / 2
+
+    def width_price(self, theta: Array) -> float:
+        width = theta[self.width]
+        return float(self.width_cost * width.sum() + self.width_penalty * (width @ width) / 2)

@@ -1,0 +1,69 @@
+"""A first model from the Gram matrix and the sample, and what the sample says about the tube's edge."""
+
+import numpy as np
+
+from ..data.chunk import Array
+from ..objective import best_shift
+from .metric import Metric
+from .problem import Problem
+
+
+def first_guess(problem: Problem) -> Array:
+    """Ridge regression, with the intercept and the width then set to suit the sample."""
+    design, loss, theta = problem.design, problem.loss, problem.zeros()
+    hinges = 0.5 * loss.cap * design.weight / (design.y_deviation or 1)
+    spread, level = problem.spread + hinges, problem.level + hinges
+    pull = level * design.y_mean * design.mean
+    if design.gram is not None:
+        pull[:-1] += spread / (design.gram.weight or 1) * design.gram.cross
+    theta[problem.function] = Metric.for_steps(design, spread, level).solve(pull)
+    if not loss.cap:
+        return theta
+
+    residuals, widths = problem.on_sample(theta)
+    weights = design.sample_weights
+    for _ in range(3 if loss.learns_width_function else 1):
+        if loss.above != loss.below:
+            # A hinge below is a hinge above plus a line.
+            margins = np.concatenate([residuals - widths, residuals + widths])
+            caps = loss.hinges(residuals, widths, weights)[1]
+            slope = loss.below * design.weight - loss.mean_curvature * (weights @ residuals)
+            shift = best_shift(margins, caps, slope + theta[design.size], problem.level + 1)
+            theta[design.size] += shift
+            residuals -= shift
+        if problem.width_size:
+            hinge_terms = loss.hinges(residuals, 0.0, weights)
+            widths[:] = theta[-1] = max(best_shift(*hinge_terms, problem.width_cost, problem.width_penalty), 0.0)
+    return theta
+
+
+class EdgeProfile:
+    """How the sample's rows lie about the edge of a model's tube."""
+
+    def __init__(self, problem: Problem, theta: Array):
+        loss, design = problem.loss, problem.design
+        residuals, self._widths = problem.on_sample(theta)
+        margins, caps = loss.hinges(residuals, self._widths, design.sample_weights)
+        distances = np.where(caps > 0, np.abs(margins), np.inf)
+        self._distances = np.sort(distances.reshape(2, -1).min(axis=0))
+        self._distances = self._distances[: np.searchsorted(self._distances, np.inf)]
+        # No band is thinner than this, or tied rows would make the edge look infinitely sharp.
+        size = np.abs(residuals).mean() + 1e-6 * design.y_deviation or 1.0
+        self._finest = 1e-2 * size
+        band = max(self.band(0.2), 0.05 * size)
+        near = caps[distances < band].sum() or 0.1 * caps.sum()
+        self.hinge_curvature = float(near / (2 * band))
+        squares = loss.curvature / 2 * (design.sample_weights @ residuals**2)
+        self.objective = float(squares + caps @ np.maximum(margins, 0) + problem.width_price(theta))
+
+    def band(self, share: float) -> float:
+        """The distance from the edge that holds about this share of the rows."""
+        count = len(self._distances)
+        if not count:
+            return self._finest
+        reliable = min(max(int(share * count), 32), count - 1)
+        return max(float(self._distances[reliable]) * min(share * count / max(reliable, 1), 1), self._finest * share)
+
+    def width_band(self, share: float) -> float:
+        """The half-width that about this share of the rows lie below, and at least a little above zero."""
+        return max(float(np.quantile(self._widths, share)), self.band(share))

@@ -1,0 +1,110 @@
+"""The training loop: it chooses a solver for each problem, and runs them all on shared passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .passes import DATA_SHARE, Passes
+from .preparation import matrix_bytes
+from .solvers.asgd import average_descent
+from .solvers.base import Limits, Status, Steps
+from .solvers.design import CALL_COST, FLOP_COST, Design
+from .solvers.evaluation import Evaluation, Query
+from .solvers.jobs import Summed, Windowed
+from .solvers.problem import Problem
+from .solvers.rounds import Rounds
+from .solvers.row_dcd import RowSolver
+
+DEFAULT_PASSES = {"asgd": 5, "dcd": 5000}
+TYPICAL_SWEEPS = 30
+
+
+@dataclass(frozen=True)
+class SolverSettings:
+    solver: str = "dcd"
+    tol: float = 1e-4
+    max_passes: int | None = None
+
+
+def solve(
+    passes: Passes,
+    problems: Sequence[Problem],
+    statuses: Sequence[Status],
+    settings: SolverSettings,
+    after_pass: Callable[[], None] | None = None,
+) -> None:
+    """Bring each problem's status to its solution. A status with a model is a warm start."""
+    resources = passes.resources
+    limits = Limits(
+        settings.tol,
+        settings.max_passes or DEFAULT_PASSES[settings.solver],
+        (1 - DATA_SHARE) * resources.memory / len(problems),
+        resources.threads,
+        passes.in_parallel,
+        windows=passes.has_windows,
+        alone=len(problems) <= 2,
+    )
+    strategy = _averaged if settings.solver == "asgd" else _certified
+    waiting: dict[Steps, Any] = {
+        strategy(problem, status, limits): None for problem, status in zip(problems, statuses, strict=True)
+    }
+    while waiting:
+        requests = {}
+        for steps, result in waiting.items():
+            try:
+                requests[steps] = steps.send(result)
+            except StopIteration:
+                continue
+        if after_pass:
+            after_pass()
+        waiting = _serve(passes, requests)
+
+
+def _serve(passes: Passes, requests: dict[Steps, Any]) -> dict[Steps, Any]:
+    """Answer all requests with one pass of each kind."""
+    results: dict[Steps, Any] = dict.fromkeys(requests)
+    if windowed := [job for job in requests.values() if isinstance(job, Windowed)]:
+        passes.run_windows(windowed)
+    asking = [steps for steps, request in requests.items() if isinstance(request, Query)]
+    evaluations = [Evaluation([requests[steps] for steps in asking])] if asking else []
+    jobs = [*evaluations, *dict.fromkeys(job for job in requests.values() if isinstance(job, Summed))]
+    sums = dict(zip(jobs, passes.run(jobs), strict=True)) if jobs else {}
+    results.update({steps: sums[job] for steps, job in requests.items() if isinstance(job, Summed)})
+    for evaluation in evaluations:
+        results.update(zip(asking, evaluation.answers(sums[evaluation]), strict=True))
+    return results
+
+
+def _averaged(problem: Problem, status: Status, limits: Limits) -> Steps:
+    if _sweeps_worth_a_gram(problem.design, limits) < TYPICAL_SWEEPS:
+        yield from _take_gram(problem.design)
+    yield from average_descent(problem, status, limits)
+
+
+def _certified(problem: Problem, status: Status, limits: Limits) -> Steps:
+    """DCD over all rows for as long as that costs less than a Gram matrix would; then rounds."""
+    design = problem.design
+    sweeps = _sweeps_worth_a_gram(design, limits)
+    if sweeps > TYPICAL_SWEEPS and limits.windows and design.gram is None:
+        yield from RowSolver(problem, status, limits).run(int(min(limits.max_passes, 2 * sweeps)))
+        if status.within(limits.tol) or status.passes >= limits.max_passes:
+            return
+    if sweeps < (float("inf") if limits.windows else 10 * TYPICAL_SWEEPS):
+        yield from _take_gram(design)
+    yield from Rounds(problem, status, limits).run()
+
+
+def _sweeps_worth_a_gram(design: Design, limits: Limits) -> float:
+    """How many sweeps over all rows cost as much as a Gram matrix and its factors."""
+    if design.columns is None:
+        return 0.0  # streamed kernel values need one
+    if matrix_bytes(design.size, limits.threads) > limits.memory:
+        return float("inf")
+    gram = design.next_gram_rows * design.gram_row_cost / limits.threads + 2 * FLOP_COST * design.size**3
+    return gram / (design.pass_cost - CALL_COST / 2)
+
+
+def _take_gram(design: Design) -> Steps:
+    while design.gram is None or not design.gram.weight:
+        job = design.gram_job()
+        design.set_gram(job, (yield job))
