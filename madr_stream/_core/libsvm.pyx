@@ -146,8 +146,8 @@ cdef double hard_decimal(Text start, Py_ssize_t length, uint64_t digits, int64_t
         return PyOS_string_to_double(<const char*>start, &end, NULL)
 
 
-cdef Text read_word(Text p, double* value) noexcept nogil:
-    value[0] = NAN if spells(p, "nan") else INFINITY
+cdef Text read_word(Text p, double sign, double* value) noexcept nogil:
+    value[0] = NAN if spells(p, "nan") else sign * INFINITY
     if spells(p, "infinity"):
         return p + 8
     return p + 3 if spells(p, "nan") or spells(p, "inf") else NULL
@@ -171,7 +171,7 @@ cdef inline Text read_number(Text p, double* value) noexcept nogil:
         exponent = fraction - p
         length -= exponent
     if length == 0:
-        return read_word(start, value)
+        return read_word(start, SIGNS[negative], value)
     if p[0] | 32 == c"e":
         downward = p[1] == c"-"
         p += 1 + (downward or p[1] == c"+")

@@ -120,7 +120,7 @@ class _Reader:
         if self._base and parser.n_values and parser.smallest == 0:
             self._base = 0
             spool.shift_indices(1)
-            self._sources = [_shifted(source) for source in self._sources]
+            self._sources = [_shifted(source) if source.n_rows else source for source in self._sources]
         width = self._width or MAX_FEATURES
         if self._told is None and not self._base and self._largest >= width:
             raise DataError(

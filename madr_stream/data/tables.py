@@ -1,5 +1,6 @@
 """CSV, TSV and Parquet, through PyArrow."""
 
+import os
 from importlib.util import find_spec
 
 from ..errors import DataError
@@ -14,17 +15,12 @@ def open_table(path: str, options: ReadOptions, schema: Schema | None, resources
             f"{path}: CSV, TSV and Parquet files need PyArrow; "
             'run pip install pyarrow, or pip install ".[tables]" in a checkout'
         )
+    # Arrow reads this at its import. Its own allocator keeps tens of megabytes for each thread.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if path.lower().endswith((".parquet", ".parq", ".pq")):
         from .parquet import read_parquet as read
     else:
         from .delimited import read_delimited as read
-    import pyarrow
-
-    pool = pyarrow.default_memory_pool()
-    pyarrow.set_memory_pool(pyarrow.system_memory_pool())  # Arrow's own keeps tens of megabytes a thread
-    try:
-        source = read(path, options, schema, resources)
-    finally:
-        pyarrow.set_memory_pool(pool)
+    source = read(path, options, schema, resources)
     source.convert_helps = True
     return source
