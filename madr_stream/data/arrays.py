@@ -108,7 +108,12 @@ def _vector(thing: Any, name: str, resources: Resources) -> Stored:
     if is_sparse(thing):
         raise DataError(f"{name} must be a dense vector, not a sparse matrix")
     vector = _numbers(thing, name, resources)
-    if name == "y" and vector.shape[1:] == (1,) and "sklearn" in sys.modules and not _is(thing, "h5py", "Dataset"):
+    if (
+        name == "y"
+        and vector.shape[1:] == (1,)
+        and "sklearn" in sys.modules
+        and not _is(thing, "h5py", "Dataset")
+    ):
         from sklearn.exceptions import DataConversionWarning
 
         message = "A column-vector y was passed when a 1d array was expected. Its one column is used."

@@ -38,12 +38,13 @@ class Dataset:
     ):
         self.sources = tuple(sources)
         self.resources, self.options, self.paths = resources, options, tuple(paths)
+        self.files = self.paths  # and those that they link to: no output may replace one
         self.schema = sources[0].schema
         self.n_features = self.schema.n_features
         self._readers = [source for source in sources if source.n_rows]
         self._filled = tuple(self._readers)
         if not self._filled:
-            raise DataError(f"{self._name} has no rows")
+            raise DataError(f"{self.name} has no rows")
         *self._starts, self.n_rows = accumulate((source.n_rows for source in self._filled), initial=0)
         self.n_values = sum(source.n_values for source in sources)
         self.nbytes = sum(source.nbytes for source in sources)
@@ -65,7 +66,7 @@ class Dataset:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Dataset of {self.n_rows:,} rows and {self.n_features:,} features from {self._name}>"
+        return f"<Dataset of {self.n_rows:,} rows and {self.n_features:,} features from {self.name}>"
 
     def close(self) -> None:
         for source in self.sources:
@@ -143,7 +144,7 @@ class Dataset:
         }
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         more = len(self.sources) - 1
         return self.sources[0].name + (f" (and {more} more)" if more else "")
 
@@ -165,8 +166,8 @@ class Dataset:
                     self.n_dropped += int(chunk.dropped[start - span.start : stop - span.start].sum())
             if self.has_target and not self._any_weight and self._seen.covers(Span(0, self.n_rows)):
                 if self.n_dropped == self.n_rows:
-                    raise DataError(f"{self._name}: every row has a missing value")
-                raise DataError(f"{self._name}: all the weights are zero; at least one must be non-zero")
+                    raise DataError(f"{self.name}: every row has a missing value")
+                raise DataError(f"{self.name}: all the weights are zero; at least one must be non-zero")
             if sound:
                 self._sound.add(span)
 

@@ -131,8 +131,13 @@ def _is_empty(X: Any) -> bool:
 def _require_same_columns(name: str, X: Any, first: Schema) -> None:
     if is_frame(X) and first.feature_names:
         if changed := set(X.columns) ^ set(first.feature_names):
-            raise DataError(f"{name} and the first chunk differ in the columns {listing(sorted(changed, key=str))}")
-    elif _is_matrix(X) and (width := X.shape[1] if is_sparse(X) or hasattr(X, "shape") else len(X[0])) != first.n_features:
+            raise DataError(
+                f"{name} and the first chunk differ in the columns {listing(sorted(changed, key=str))}"
+            )
+    elif (
+        _is_matrix(X)
+        and (width := X.shape[1] if is_sparse(X) or hasattr(X, "shape") else len(X[0])) != first.n_features
+    ):
         raise DataError(f"{name} has {width} features, but the first chunk has {first.n_features}")
 
 
@@ -160,7 +165,7 @@ def _adapted(
         if need_target:
             dataset.require_target()
         return nullcontext(dataset)
-    if replace(dataset.schema, weights=schema.weights) != schema and dataset.paths:
+    if replace(dataset.schema, weights=schema.weights) != schema:
         return open_files(dataset.paths, dataset.options, resources, schema, need_target)
     if need_target:
         dataset.require_target()

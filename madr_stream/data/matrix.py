@@ -1,59 +1,61 @@
 """Sources made of stored arrays: a dense or CSR matrix, a target and weights."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._core.checks import first_fall
 from ..errors import DataError
 from .chunk import Array, Chunk
 from .source import MAX_FEATURES, Schema, Source
-from .stored import FLOAT64, INT32, INT64, Stored, float_type
+from .stored import FLOAT64, INT32, INT64, Columns, Mapped, Pick, Stored, float_type, gather
 
+CsrArrays = tuple[Stored, Stored, Stored]  # values, indices, offsets
 _OFFSETS_AT_ONCE = 1 << 17
 
 
 class MatrixSource(Source):
-    on_close: Callable[[], None] | None = None
-
     def __init__(
         self, name: str, schema: Schema, values: Stored, n_rows: int, y: Stored | None, weights: Stored | None
     ):
         if schema.n_features > MAX_FEATURES:
             raise DataError(f"{name} has {schema.n_features:,} features, and the limit is {MAX_FEATURES:,}")
         self.name, self.schema, self.n_rows = name, schema, n_rows
-        self.values, self.y, self.weights = values, y, weights
-        self.has_target, self.has_weights = y is not None, weights is not None
-        self.access, self.slow = values.access, values.slow
-        self._dtype = float_type(values.dtype)
-        self._by_row: list[Stored] = []
-        for role, vector in (("target", y), ("weights", weights)):
-            if vector is None:
-                continue
-            if not vector.shape or vector.shape[0] != n_rows or vector.width != 1:
-                raise DataError(
-                    f"{name} has {n_rows} rows, but the shape of the {role} is {vector.shape}; "
-                    "there must be one number for each row"
-                )
-            self._by_row.append(vector)
-        self._row_bytes = 8 * len(self._by_row)
+        self.values, self._dtype = values, float_type(values.dtype)
+        self.access, self.slow, self.convert_helps = values.access, values.slow, values.copied
+        self._vectors: dict[str, Stored] = {}
+        self.has_target = self.has_weights = False
+        self.nbytes = self._row_bytes = 0
+        if y is not None:
+            self.attach("target", y)
+        if weights is not None:
+            self.attach("weights", weights)
+
+    def attach(self, role: str, vector: Stored) -> None:
+        """Set the "target" or the "weights"."""
+        if not vector.shape or vector.shape[0] != self.n_rows or vector.width != 1:
+            raise DataError(
+                f"{self.name} has {self.n_rows} rows, but the shape of the {role} is {vector.shape}; "
+                "there must be one number for each row"
+            )
+        if role not in self._vectors:
+            self._add_row_bytes(8)
+        self._vectors[role] = vector
+        self.has_target, self.has_weights = "target" in self._vectors, "weights" in self._vectors
 
     def release(self, start: int, stop: int) -> None:
-        for part in self._by_row:
+        for part in self._vectors.values():
             part.release(start, stop)
 
     def prefetch(self, start: int, stop: int) -> None:
-        for part in self._by_row:
+        for part in self._vectors.values():
             part.prefetch(start, stop)
 
-    def close(self) -> None:
-        if self.on_close:
-            self.on_close()
+    def _add_row_bytes(self, count: int) -> None:
+        self._row_bytes += count
+        self.nbytes += count * self.n_rows
 
-    def _chunk(self, start: int, stop: int, values: Array, *structure: Array | None) -> Chunk:
-        y = None if self.y is None else self.y.read(start, stop, FLOAT64).ravel()
-        weights = None if self.weights is None else self.weights.read(start, stop, FLOAT64).ravel()
-        return Chunk(values, structure[0], structure[1], self.schema.n_features, y, weights, start)
+    def _vector(self, role: str, start: int, stop: int) -> Array | None:
+        vector = self._vectors.get(role)
+        return None if vector is None else vector.read(start, stop, FLOAT64).ravel()
 
 
 class DenseSource(MatrixSource):
@@ -61,21 +63,49 @@ class DenseSource(MatrixSource):
 
     def __init__(self, name: str, schema: Schema, values: Stored, y: Stored | None, weights: Stored | None):
         super().__init__(name, schema, values, values.shape[0], y, weights)
-        self._by_row.append(values)
-        self._row_bytes += schema.n_features * self._dtype.itemsize
-        self.n_values, self.nbytes = self.n_rows * schema.n_features, self.n_rows * self._row_bytes
+        self._add_row_bytes(schema.n_features * self._dtype.itemsize)
+        self.n_values = self.n_rows * schema.n_features
 
     def read(self, start: int, stop: int) -> Chunk:
         values = self.values.read(start, stop, self._dtype)
         if values.ndim != 2:
             values = values.reshape(stop - start, self.schema.n_features)
-        return self._chunk(start, stop, values, None, None)
+        y, weights = self._vector("target", start, stop), self._vector("weights", start, stop)
+        return Chunk(values, None, None, self.schema.n_features, y, weights, start)
 
     def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
-        step = max(1, min(max_rows, max_bytes // self._row_bytes))
-        if step > self.values.block:
-            step -= step % self.values.block
-        return [*range(0, self.n_rows, step), self.n_rows]
+        step, block = max(1, min(max_rows, max_bytes // self._row_bytes)), self.values.block
+        if step >= block:
+            return [*range(0, self.n_rows, step - step % block), self.n_rows]
+        step = -(-block // -(-block // step))  # equal parts of a block
+        tops = range(0, self.n_rows, block)
+        return [row for top in tops for row in range(top, min(top + block, self.n_rows), step)] + [
+            self.n_rows
+        ]
+
+    def release(self, start: int, stop: int) -> None:
+        self.values.release(start, stop)
+        super().release(start, stop)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        self.values.prefetch(start, stop)
+        super().prefetch(start, stop)
+
+
+class TableSource(DenseSource):
+    """Features, target and weights that are columns of the same arrays, and so are read together."""
+
+    def __init__(self, name: str, schema: Schema, features: list[Pick], y: Pick | None, weights: Pick | None):
+        vectors = [None if pick is None else Columns([pick]) for pick in (y, weights)]
+        self._groups = [Columns(features), *filter(None, vectors)]
+        if len({part.shape[0] for group in self._groups for part in group.runs}) > 1:
+            raise DataError(f"{name}: the columns differ in length")
+        super().__init__(name, schema, self._groups[0], vectors[0], vectors[1])
+
+    def read(self, start: int, stop: int) -> Chunk:
+        values, *vectors = gather(self._groups, start, stop)
+        found = {role: v.ravel().astype(FLOAT64) for role, v in zip(self._vectors, vectors, strict=True)}
+        return Chunk(values, None, None, values.shape[1], found.get("target"), found.get("weights"), start)
 
 
 class CsrSource(MatrixSource):
@@ -85,7 +115,7 @@ class CsrSource(MatrixSource):
         self,
         name: str,
         schema: Schema,
-        arrays: tuple[Stored, Stored, Stored],
+        arrays: CsrArrays,
         y: Stored | None,
         weights: Stored | None,
     ):
@@ -104,22 +134,24 @@ class CsrSource(MatrixSource):
         self.indptr.release(0, self.n_rows + 1)
         self._index_type = INT32 if np.can_cast(self.indices.dtype, INT32) else INT64
         self._value_bytes = self._dtype.itemsize + self._index_type.itemsize
-        self._row_bytes += 8
-        self.nbytes = self.n_values * self._value_bytes + self.n_rows * self._row_bytes
+        self._add_row_bytes(8)
+        self.nbytes += self.n_values * self._value_bytes
         self.slow = any(part.slow for part in arrays)
+        self._mapped = isinstance(values, Mapped) or isinstance(self.indices, Mapped)
 
     def read(self, start: int, stop: int) -> Chunk:
-        offsets = self._offsets(start, stop)
+        offsets = self.offsets(start, stop)
         first, last = int(offsets[0]), int(offsets[-1])
         values = self.values.read(first, last, self._dtype)
         indices = self.indices.read(first, last, self._index_type)
-        return self._chunk(start, stop, values, indices, offsets - first)
+        y, weights = self._vector("target", start, stop), self._vector("weights", start, stop)
+        return Chunk(values, indices, offsets - first, self.schema.n_features, y, weights, start)
 
     def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
         cuts = [0]
         while (start := cuts[-1]) < self.n_rows:
             count = min(self.n_rows - start, _OFFSETS_AT_ONCE)
-            sizes = self._offsets(start, start + count) * self._value_bytes
+            sizes = self.offsets(start, start + count) * self._value_bytes
             sizes += np.arange(8, 8 + (count + 1) * self._row_bytes, self._row_bytes)
             self.indptr.release(start, start + count + 1)
             row = 0
@@ -133,7 +165,7 @@ class CsrSource(MatrixSource):
         return cuts
 
     def release(self, start: int, stop: int) -> None:
-        if self.values.block == 1:
+        if self._mapped:
             first, last = self._offset(start), self._offset(stop)
             self.values.release(first, last)
             self.indices.release(first, last)
@@ -141,7 +173,7 @@ class CsrSource(MatrixSource):
         super().release(start, stop)
 
     def prefetch(self, start: int, stop: int) -> None:
-        if self.values.block == 1:
+        if self._mapped:
             first, last = self._offset(start), self._offset(stop)
             if 0 <= first <= last <= self.n_values:
                 self.values.prefetch(first, last)
@@ -151,7 +183,7 @@ class CsrSource(MatrixSource):
     def _offset(self, row: int) -> int:
         return int(self.indptr.view(row, row + 1)[0])
 
-    def _offsets(self, start: int, stop: int) -> Array:
+    def offsets(self, start: int, stop: int) -> Array:
         offsets = self.indptr.read(start, stop + 1, INT64)
         row = first_fall(offsets)
         if row < 0 and offsets[-1] > self.n_values:
@@ -162,5 +194,3 @@ class CsrSource(MatrixSource):
                 f"{offsets[row + 1]}, but they must rise from 0 to {self.n_values}"
             )
         return offsets
-
-

@@ -1,6 +1,7 @@
 """What every format provides, and how it is told what to read."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -65,6 +66,7 @@ class Source(ABC):
     slow: bool = False  # worth decoding into a spool before many passes
     convert_helps: bool = False
     trusted: bool = False  # its CSR indices are known to be in range and not repeated
+    on_close: Callable[[], None] | None = None
     no_target: str = "it has no target; name one with --target"
 
     @abstractmethod
@@ -81,8 +83,9 @@ class Source(ABC):
     def prefetch(self, start: int, stop: int) -> None:  # noqa: B027
         """Start to read these rows from the disk."""
 
-    def close(self) -> None:  # noqa: B027
-        pass
+    def close(self) -> None:
+        if self.on_close:
+            self.on_close()
 
     def locate(self, row: int) -> str:
         """A row's place, for an error message."""
@@ -107,7 +110,7 @@ def column_order(name: str, found: Schema, expected: Schema) -> list[int] | None
     return [position[column] for column in want]
 
 
-def listing(names: Any, most: int = 12) -> str:
+def listing(names: Any, most: int = 12, show: Callable[[Any], str] = repr) -> str:
     names = list(names)
-    shown = ", ".join(map(repr, names[:most])) or "none"
+    shown = ", ".join(map(show, names[:most])) or "none"
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

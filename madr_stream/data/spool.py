@@ -104,7 +104,7 @@ class Spool:
 
     def _map(self, part: str, width: int) -> Stored:
         self._files[part].flush()
-        array: Array = map_file(self._files[part]).view(self._types[part])
+        array: Array = map_file(self._files[part].fileno()).view(self._types[part])
         dense = part == "values" and "indptr" not in self._types
         return stored(array.reshape(self.n_rows, width) if dense else array)
 

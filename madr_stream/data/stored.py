@@ -5,7 +5,7 @@ import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Stored(ABC):
     access = "in memory"
     block = 1  # rows that are best read together
     slow = False
+    copied = False  # though mapped
 
     @abstractmethod
     def view(self, start: int, stop: int) -> Array:
@@ -68,10 +69,11 @@ class Mapped(InMemory):
         self._low, self._high = _address(whole), _address(whole) + whole.size
         self._first, self._step = _address(array), array.strides[0]
         self._reach = _reach(array[:1])
-        self._by_column = array.ndim > 1 and self._reach[1] - self._reach[0] > 2 * abs(self._step)
-        self.slow = self._by_column or not (array.dtype.isnative and array.flags.aligned)
+        self._by_column = array.ndim > 1 and self._reach[1] - self._reach[0] > abs(self._step) > 0
+        self.slow = self._by_column or not array.dtype.isnative or array.dtype == np.float16
+        self.copied = not (array.dtype in (FLOAT32, FLOAT64) and array.flags.aligned)
         self.access = "memory-mapped"
-        if self.slow:
+        if self._by_column or self.copied:
             self.access += ", transposed in blocks" if self._by_column else ", converted in blocks"
 
     def read(self, start: int, stop: int, dtype: np.dtype[Any]) -> Array:
@@ -106,32 +108,45 @@ class Mapped(InMemory):
         drop_pages(low, high - low)
 
 
-class Columns(Stored):
-    """Columns picked from several arrays, side by side. A pick is an array and a column number."""
+# An array and one of its columns: a number, or a record's field and a position within it.
+Pick = tuple[Stored, int | tuple[str, int]]
 
-    def __init__(self, picks: Sequence[tuple[Stored, int]]):
-        self._parts: dict[Stored, tuple[list[int], list[int]]] = {}
+
+class Columns(Stored):
+    """Columns picked from several arrays, side by side."""
+
+    def __init__(self, picks: Sequence[Pick]):
+        self.runs: dict[Stored, dict[str | None, tuple[list[int], list[int]]]] = {}
         for position, (part, column) in enumerate(picks):
-            columns, positions = self._parts.setdefault(part, ([], []))
-            columns.append(column)
+            field, number = column if isinstance(column, tuple) else (None, column)
+            numbers, positions = self.runs.setdefault(part, {}).setdefault(field, ([], []))
+            numbers.append(number)
             positions.append(position)
-        self.shape = (picks[0][0].shape[0], len(picks))
-        self.dtype = np.result_type(*{float_type(part.dtype) for part in self._parts})
-        self.block = max(part.block for part in self._parts)
-        self.access = picks[0][0].access
-        self.slow = self.access != Stored.access
+        types = {part.dtype[f].base if f else part.dtype for part, runs in self.runs.items() for f in runs}
+        self.shape, self.dtype = (picks[0][0].shape[0], len(picks)), np.result_type(*map(float_type, types))
+        self.block = max(part.block for part in self.runs)
+        self.access, self.slow = f"{picks[0][0].access}, columns gathered", True
 
     def view(self, start: int, stop: int) -> Array:
-        out = np.empty((stop - start, self.shape[1]), self.dtype)
-        for part, (columns, positions) in self._parts.items():
-            # Reading in steps bounds the memory when a few columns are picked from very many.
-            step = max(1, MB // part.width // part.block) * part.block
-            for top in range(start, stop, step):
-                bottom = min(stop, top + step)
-                rows = part.read(top, bottom, float_type(part.dtype)).reshape(bottom - top, -1)
-                out[top - start : bottom - start, _as_slice(positions)] = rows[:, _as_slice(columns)]
-                part.release(top, bottom)
-        return out
+        return gather([self], start, stop)[0]
+
+
+def gather(groups: Sequence[Columns], start: int, stop: int) -> list[Array]:
+    """The same rows of several groups of columns, reading each array once."""
+    outs = [np.empty((stop - start, group.shape[1]), group.dtype) for group in groups]
+    for part in dict.fromkeys(part for group in groups for part in group.runs):
+        # Small steps stay in the cache, and bound the memory when a few columns are picked from many.
+        step = max(1, MB // (part.width * part.dtype.itemsize))
+        step -= step % part.block if step > part.block else 0
+        for top in range(start, stop, step):
+            bottom = min(stop, top + step)
+            rows = part.read(top, bottom, part.dtype)
+            for group, out in zip(groups, outs, strict=True):
+                for field, (numbers, positions) in group.runs.get(part, {}).items():
+                    columns = (rows[field] if field else rows).reshape(bottom - top, -1)
+                    out[top - start : bottom - start, _as_slice(positions)] = columns[:, _as_slice(numbers)]
+            part.release(top, bottom)
+    return outs
 
 
 def stored(array: Array) -> Stored:
@@ -146,10 +161,10 @@ def stored(array: Array) -> Stored:
     return InMemory(np.asarray(array))
 
 
-def map_file(file: IO[bytes]) -> Array:
+def map_file(descriptor: int) -> Array:
     """A file's bytes. The mapping lasts as long as any view of it, even if the file is closed."""
-    size = os.fstat(file.fileno()).st_size
-    return np.frombuffer(Mapping(file.fileno(), size) if size else b"", np.uint8)
+    size = os.fstat(descriptor).st_size
+    return np.frombuffer(Mapping(descriptor, size) if size else b"", np.uint8)
 
 
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
