@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from .._core.checks import first_not_finite
 from ..errors import DataError
 from ..resources import Resources
 from .chunk import Array, Chunk
 from .matrix import CsrSource, DenseSource, MatrixSource
 from .source import Schema, column_order
-from .stored import FLOAT64, Stored, float_type, stored
+from .stored import FLOAT32, FLOAT64, Stored, float_type, stored
 from .validation import checked, require_finite
 
 _RESOURCES = Resources()
@@ -40,10 +41,29 @@ def as_chunk(
     X: Any, y: Any = None, sample_weight: Any = None, schema: Schema | None = None
 ) -> tuple[Chunk, Schema]:
     """Rows in memory as one fully checked chunk, which may be empty, and their schema."""
+    if schema and sample_weight is None and (plain := _plain_chunk(X, y, schema.n_features)):
+        return plain, schema
     source = array_source(X, y, sample_weight, schema)
     chunk = checked(source.read(0, source.n_rows), source, 0)
     require_finite(chunk, source, 0)
     return chunk, source.schema
+
+
+def _plain_chunk(X: Any, y: Any, n_features: int) -> Chunk | None:
+    """The usual case, in a few microseconds: arrays that need no change and hold no fault."""
+    if not (_is_plain(X) and X.shape[1:] == (n_features,) and first_not_finite(X.ravel()) < 0):
+        return None
+    if y is None:
+        return Chunk(X, None, None, n_features)
+    if _is_plain(y) and y.shape == X.shape[:1] and first_not_finite(y) < 0:
+        return Chunk(X, None, None, n_features, y.astype(FLOAT64, copy=False))
+    return None
+
+
+def _is_plain(array: Any) -> bool:
+    if type(array) is not np.ndarray or array.dtype not in (FLOAT64, FLOAT32):
+        return False
+    return array.flags.c_contiguous and array.flags.aligned
 
 
 def is_sparse(X: Any) -> bool:
@@ -137,22 +157,22 @@ class _Converted(Stored):
 class _Frame(Stored):
     """A data frame whose columns are not one array."""
 
-    def __init__(self, frame: Any, order: list[int] | None, dtypes: list[Any], name: str):
-        self._frame, self._order, self._name = frame, order or slice(None), name
-        self.shape = (len(frame), len(dtypes))
-        types = {float_type(dtype) if isinstance(dtype, np.dtype) else FLOAT64 for dtype in set(dtypes)}
-        self.dtype = np.result_type(np.float32, *types)
+    def __init__(self, columns: list[Any], name: str):
+        self._columns, self._name, self.shape = columns, name, (len(columns[0]), len(columns))
+        types = {float_type(c.dtype) if isinstance(c.dtype, np.dtype) else FLOAT64 for c in columns}
+        self.dtype = np.result_type(*types)
+        self._arrays = [c.to_numpy() if isinstance(c.dtype, np.dtype) else c.array for c in columns]
 
     def view(self, start: int, stop: int) -> Array:
-        rows = self._frame.iloc[start:stop].iloc[:, self._order]
-        try:
-            return rows.to_numpy(self.dtype, na_value=np.nan)
-        except (ValueError, TypeError):
-            for label, column in rows.items():
-                _Converted(column.to_numpy(object, na_value=np.nan), f"{self._name}, column {label!r},").view(
-                    0, len(rows)
-                )
-            return rows.to_numpy(object, na_value=np.nan)
+        out = np.empty((self.shape[1], stop - start), self.dtype)
+        for j, array in enumerate(self._arrays):
+            part = array[start:stop]
+            try:
+                out[j] = part if isinstance(part, np.ndarray) else part.to_numpy(FLOAT64, na_value=np.nan)
+            except (ValueError, TypeError) as error:
+                label = self._columns[j].name
+                raise DataError(f"{self._name}, column {label!r}, must hold numbers: {error}") from None
+        return out.T
 
 
 def _frame(frame: Any, schema: Schema | None, name: str) -> tuple[Stored, tuple[str, ...] | None]:
@@ -163,12 +183,17 @@ def _frame(frame: Any, schema: Schema | None, name: str) -> tuple[Stored, tuple[
         labels, dtypes = [labels[j] for j in order], [dtypes[j] for j in order]
     for dtype, label in dict(zip(dtypes, labels, strict=True)).items():
         _require_numeric_column(dtype, f"{name}, column {label!r},")
-    if not order and len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind != "O":
-        # pandas gives a view when it keeps all the columns in one array.
+    if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in set(dtypes)):
+        # A small frame is copied in one call. A large one is a view if pandas keeps it as one array.
+        dtype = np.result_type(FLOAT32, *map(float_type, set(dtypes)))
+        if frame.size < 1 << 16 and (not order or len(order) == frame.shape[1]):
+            values = frame.to_numpy(dtype)
+            return stored(values[:, order] if order else values), names
         head = frame.iloc[:1]
-        if len(frame) * len(labels) < 1 << 16 or np.may_share_memory(head.to_numpy(), head.to_numpy()):
+        if not order and (not labels or np.may_share_memory(head.to_numpy(), head.to_numpy())):
             return stored(frame.to_numpy()), names
-    return _Frame(frame, order or None, dtypes, name), names
+    columns = [column for _, column in frame.items()]
+    return _Frame([columns[j] for j in order] if order else columns, name), names
 
 
 def _require_numeric_column(dtype: Any, name: str) -> None:

@@ -18,6 +18,7 @@ from .stored import Pick, Stored
 _FEATURES = ("x", "data", "features")
 _TARGETS = ("y", "label", "labels", "target", "targets")
 _WEIGHTS = "sample_weight"
+_JOINED = "vectors as columns"
 
 # A table's columns in order. Each is where to find its numbers, or what it holds instead.
 Table = list[tuple[str, Pick | str]]
@@ -64,22 +65,26 @@ def record_columns(records: Stored) -> Table:
 
 
 class Catalog:
-    def __init__(self, path: str, entries: dict[str, Entry], options: ReadOptions, model: Schema | None):
+    def __init__(
+        self,
+        path: str,
+        entries: dict[str, Entry],
+        options: ReadOptions,
+        model: Schema | None,
+        need_target: bool,
+    ):
         self._path, self._entries, self._options, self._model = path, entries, options, model
+        self._need_target = need_target
 
-    def source(self, need_target: bool) -> Source:
+    def source(self) -> Source:
         name, columns = self._find_features()
         entry = self._usable(name)
         if entry.kind == "table":
             return self._table_source(name, entry, columns)
-        target, no_target = self._find_target(name, entry)
-        if target is None and need_target:
+        target, weights, no_target = self._find_vectors(name, entry)
+        if target is None and self._need_target:
             raise DataError(f"{self._path}: {no_target}")
-        weights = self._named(self._options.weights, "--weights") or self._remembered("weights", name)
-        if weights is None and _sibling(name, _WEIGHTS) in self._entries:
-            weights = _sibling(name, _WEIGHTS)
-        ignored = self._model is not None and not need_target
-        y, w = (None if key is None or ignored else self._vector(key, entry) for key in (target, weights))
+        y, w = (None if key is None else self._vector(key, entry) for key in (target, weights))
         width = int(np.prod(entry.shape[1:]))
         if not width:
             raise DataError(f"{self._path}: {name} has no columns")
@@ -103,20 +108,18 @@ class Catalog:
         """The entry that holds the features, and any columns of it that were asked for."""
         asked = self._options.features
         parts = (asked,) if isinstance(asked, str) else asked or ()
-        for position, part in enumerate(parts):
-            if (name := self._lookup(part)) is not None and self._entries[name].length is None:
-                if len(parts) == 1 or self._entries[name].kind == "table":
-                    return name, parts[:position] + parts[position + 1 :] or None
-        vectors = [self._lookup(piece) for part in parts for piece in self._split(part)]
-        if vectors and None not in vectors:
-            return self._join([key for key in vectors if key is not None]), None
-        remembered = self._model and self._model.features
-        if not parts and remembered and remembered in self._entries:
-            return remembered, None
-        if not parts and self._model and self._model.feature_names:
-            vectors = [self._lookup(column) for column in self._model.feature_names]
-            if None not in vectors:
-                return self._join([key for key in vectors if key is not None]), None
+        if len(parts) == 1 and (name := self._lookup(parts[0])) is not None:
+            return name, None
+        pieces = [piece for part in parts for piece in self._split(part)]
+        if not parts and self._model and (remembered := self._model.features) is not None:
+            if remembered in self._entries:
+                return remembered, None
+            pieces = remembered.split(",") if "," in remembered else []
+        names = [name for name in map(self._lookup, pieces) if name is not None]
+        if names and len(names) == len(pieces):
+            return self._join(names), None
+        if parts and names and self._entries[names[0]].kind == "table":  # a table, then columns of it
+            return names[0], tuple(piece for piece in pieces if self._lookup(piece) != names[0])
         name = self._guess_features(parts)
         if parts and self._entries[name].kind != "table" and not self._entries[name].names():
             raise self._lacks(parts[0], "--features")
@@ -146,6 +149,16 @@ class Catalog:
             f"{self._path}: the features could be any of {self._shapes(matrices)}; choose with --features"
         )
 
+    def _find_vectors(self, features: str, matrix: Entry) -> tuple[str | None, str | None, str]:
+        """The names of the target and the weights, and the reason if there is no target."""
+        if self._model and not self._need_target:
+            return None, None, ""
+        target, no_target = self._find_target(features, matrix)
+        weights = self._named(self._options.weights, "--weights") or self._remembered("weights", features)
+        if weights is None and _sibling(features, _WEIGHTS) in self._entries:
+            weights = _sibling(features, _WEIGHTS)
+        return target, weights, no_target
+
     def _find_target(self, features: str, matrix: Entry) -> tuple[str | None, str]:
         """The target's name, or else why there is none."""
         if name := self._named(self._options.target, "--target") or self._remembered("target", features):
@@ -171,8 +184,8 @@ class Catalog:
             return None, f"the target could be any of {self._shapes(found or fitting)}; choose with --target"
         hint = f" (the file has {self._shapes(others)})" if others else ""
         return None, (
-            f"there is no target: no vector of numbers has the {matrix.shape[0]} rows of "
-            f"{features or 'the matrix'}{hint}; give one with --target, which may also be a .npy file"
+            f"there is no target, since no vector of numbers has {matrix.shape[0]} elements{hint}; "
+            "give one with --target, which may also be a .npy file"
         )
 
     def _remembered(self, role: str, features: str) -> str | None:
@@ -196,19 +209,19 @@ class Catalog:
         """Add a table whose columns are these vectors, and the target and weights if they can be found."""
         first = Entry("array", (self._usable(names[0]).length or 0,))
         joined = ",".join(names)
-        target, _ = self._find_target(joined, first)
-        weights = self._named(self._options.weights, "--weights") or self._remembered("weights", joined)
+        target, weights, no_target = self._find_vectors(joined, first)
+        if target is None and self._need_target:
+            raise DataError(f"{self._path}: {no_target}")
         self._options = replace(self._options, features=tuple(names), target=target, weights=weights)
         columns = dict.fromkeys(name for name in (*names, target, weights) if name is not None)
         table = [(name, (self._vector(name, first), 0)) for name in columns]
-        self._entries = {joined: Entry("table", first.shape, "vectors as columns", lambda: table)}
+        self._entries = {joined: Entry("table", first.shape, _JOINED, lambda: table)}
         return joined
 
     def _table_source(self, name: str, entry: Entry, asked: tuple[str, ...] | None) -> MatrixSource:
         table: Table = entry.open()
         place, names = f"{self._path}: {name}" if name else self._path, [column for column, _ in table]
-        joined = entry.layout == "vectors as columns"
-        options = self._options if joined else replace(self._options, features=asked)
+        options = self._options if entry.layout == _JOINED else replace(self._options, features=asked)
         text = {j for j, (_, pick) in enumerate(table) if isinstance(pick, str)}
         roles = choose_roles(place, names, options, self._model, text_columns=text)
         for j in text.intersection(roles.used):

@@ -2,7 +2,8 @@
 
 import errno
 import os
-from contextlib import ExitStack
+import resource
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -45,9 +46,9 @@ def open_files(
         for role in ("target", "weights")
         if (name := getattr(options, role) or "").lower().endswith(".npy")
     }
-    opener = _Opener(
-        replace(options, **dict.fromkeys(beside)), schema, resources, need_target and "target" not in beside
-    )  # type: ignore[arg-type]
+    own: dict[str, Any] = dict.fromkeys(beside)
+    opener = _Opener(replace(options, **own), schema, resources, need_target and "target" not in beside)
+    _allow_open_files(2 * len(paths))
     with ExitStack() as stack:
         texts = [path for path, kind in zip(paths, formats, strict=True) if kind == "libsvm"]
         parsed = iter(opener.libsvm(texts))
@@ -59,10 +60,16 @@ def open_files(
                 )
             sources.append(next(parsed) if kind == "libsvm" else opener.open(path, kind))
             stack.callback(sources[-1].close)
+            if not schema and sources[-1].schema.feature_names and not opener.options.target and not beside:
+                # Later files have the same target, wherever that column stands in them.
+                opener.options = replace(opener.options, target=sources[-1].schema.target)
         for role, name in beside.items():
             _attach(sources, role, name)
         common = schema or common_schema(sources)
-        sources = [conformed(source, common) for source in sources]
+        sources = [
+            source if schema and kind == "libsvm" else conformed(source, common)
+            for source, kind in zip(sources, formats, strict=True)
+        ]
         dataset = Dataset(sources, resources, options, paths, use_target)
         dataset.files += (*beside.values(), *(opener.hdf5.files if opener.hdf5 else ()))
         if need_target:
@@ -75,7 +82,7 @@ class _Opener:
     """Imports each reader only when a file needs it."""
 
     def __init__(self, options: ReadOptions, model: Schema | None, resources: Resources, need_target: bool):
-        self._how, self._resources, self._need_target = (options, model), resources, need_target
+        self.options, self._model, self._resources, self._need_target = options, model, resources, need_target
         self.hdf5: Any = None
 
     def libsvm(self, paths: list[str]) -> list[Source]:
@@ -83,23 +90,23 @@ class _Opener:
             return []
         from .libsvm import open_libsvm
 
-        return open_libsvm(paths, *self._how, self._resources)
+        return open_libsvm(paths, self.options, self._model, self._resources)
 
     def open(self, path: str, kind: str) -> Source:
         if kind == "table":
             from .tables import open_table
 
-            return open_table(path, *self._how, self._resources)
+            return open_table(path, self.options, self._model, self._resources)
         if kind == "hdf5":
             from .hdf5 import Reader, open_hdf5
 
             self.hdf5 = self.hdf5 or Reader(self._resources)
-            return open_hdf5(path, *self._how, self.hdf5, self._need_target)
+            return open_hdf5(path, self.options, self._model, self.hdf5, self._need_target)
         from .numpy_files import open_npy, open_npz
 
         if kind == "npy":
-            return open_npy(path, *self._how, self._need_target)
-        return open_npz(path, *self._how, self._resources, self._need_target)
+            return open_npy(path, self.options, self._model, self._need_target)
+        return open_npz(path, self.options, self._model, self._resources, self._need_target)
 
 
 def _format(path: str) -> str:
@@ -131,6 +138,14 @@ def _is_hdf5(path: str) -> bool:
         size = os.fstat(file.fileno()).st_size
         places = [0, *(1 << power for power in range(9, size.bit_length()))]
         return any(os.pread(file.fileno(), 8, place) == b"\x89HDF\r\n\x1a\n" for place in places)
+
+
+def _allow_open_files(count: int) -> None:
+    """Each compressed HDF5 file stays open, and the usual soft limit is only 1,024, or 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count + 128:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + count, hard % 2**63), hard))
 
 
 def _attach(sources: list[Any], role: str, path: str) -> None:

@@ -30,7 +30,7 @@ def open_hdf5(
         n_unmapped = reader.n_unmapped
         try:
             entries = _entries(file, reader, [options.features, options.target, options.weights])
-            source = Catalog(path, entries, options, model).source(need_target)
+            source = Catalog(path, entries, options, model, need_target).source()
         except (OSError, RuntimeError, KeyError, TypeError) as error:
             if getattr(error, "errno", None):
                 raise

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..errors import DataError
 from ..resources import Resources
-from .arrays import array_source, is_frame, is_sparse
+from .arrays import array_source, is_frame
 from .dataset import Dataset
 from .files import open_files
-from .source import ReadOptions, Schema, Source, listing
+from .source import ReadOptions, Schema, Source, column_order, listing
 from .spool import Spool
 from .validation import checked, require_finite
 
@@ -134,10 +134,7 @@ def _require_same_columns(name: str, X: Any, first: Schema) -> None:
             raise DataError(
                 f"{name} and the first chunk differ in the columns {listing(sorted(changed, key=str))}"
             )
-    elif (
-        _is_matrix(X)
-        and (width := X.shape[1] if is_sparse(X) or hasattr(X, "shape") else len(X[0])) != first.n_features
-    ):
+    elif _is_matrix(X) and (width := X.shape[1] if hasattr(X, "shape") else len(X[0])) != first.n_features:
         raise DataError(f"{name} has {width} features, but the first chunk has {first.n_features}")
 
 
@@ -161,13 +158,12 @@ def _adapted(
     dataset: Dataset, resources: Resources, schema: Schema | None, need_target: bool
 ) -> AbstractContextManager[Dataset]:
     """The user's data set, read as a model's schema asks."""
-    if schema is None:
-        if need_target:
-            dataset.require_target()
-        return nullcontext(dataset)
-    if replace(dataset.schema, weights=schema.weights) != schema:
+    if schema and dataset.paths and replace(dataset.schema, weights=schema.weights) != schema:
         return open_files(dataset.paths, dataset.options, resources, schema, need_target)
+    if schema and column_order(dataset.name, dataset.schema, schema):
+        raise DataError(f"{dataset.name} has its columns in another order than the model")
     if need_target:
         dataset.require_target()
+    if need_target or not schema:
         return nullcontext(dataset)
     return nullcontext(Dataset(dataset.sources, resources, dataset.options, dataset.paths, use_target=False))

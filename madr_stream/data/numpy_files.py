@@ -29,7 +29,7 @@ Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 def open_npy(path: str, options: ReadOptions, model: Schema | None, need_target: bool) -> Source:
     array = map_npy(path)
     entry = _entry(array.shape, array.dtype, ".npy", lambda: array)
-    return Catalog(path, {"": entry}, options, model).source(need_target)
+    return Catalog(path, {"": entry}, options, model, need_target).source()
 
 
 def map_npy(path: str) -> Array:
@@ -43,7 +43,7 @@ def open_npz(
     try:
         with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
             entries = _Archive(path, archive, map_file(file.fileno()), resources).entries()
-            return Catalog(path, entries, options, model).source(need_target)
+            return Catalog(path, entries, options, model, need_target).source()
     except (zipfile.BadZipFile, zlib.error, EOFError, struct.error, NotImplementedError) as error:
         raise DataError(f"{path} is truncated, damaged or not a .npz file: {error}") from None
 

@@ -99,7 +99,7 @@ def column_order(name: str, found: Schema, expected: Schema) -> list[int] | None
         if found.n_features != expected.n_features:
             raise DataError(
                 f"{name} has {found.n_features} features, "
-                f"but the model is expecting {expected.n_features} features as input"
+                f"but madr_stream is expecting {expected.n_features} features as input"
             )
         return None
     position = {column: j for j, column in enumerate(have)}

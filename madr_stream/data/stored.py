@@ -77,8 +77,15 @@ class Mapped(InMemory):
             self.access += ", transposed in blocks" if self._by_column else ", converted in blocks"
 
     def read(self, start: int, stop: int, dtype: np.dtype[Any]) -> Array:
-        if not self._by_column:
+        step = max(1, 4 * MB // max(1, abs(self._step)))
+        if not self._by_column and (self.array.flags.c_contiguous or stop - start <= step):
             return super().read(start, stop, dtype)
+        if not self._by_column:  # rows far apart map more than they hold
+            out = np.empty((stop - start, *self.shape[1:]), dtype)
+            for top in range(start, stop, step):
+                copy_into(out[top - start : top - start + step], self.array[top : min(stop, top + step)])
+                self.release(top, min(stop, top + step))
+            return out
         # Each column maps pages of its own, so they are dropped after every few columns.
         rows = self.array[start:stop]
         out = np.empty(rows.shape, dtype)
