@@ -1,0 +1,16 @@
+"""Certified out-of-core training of nu-MADR support vector regression."""
+
+from .data import open_dataset
+from .errors import ConvergenceWarning, DataError
+from .estimators import PINSVR, TPISVR, MADRRegressor, TwinSVR, load_model
+
+__all__ = [
+    "PINSVR",
+    "TPISVR",
+    "ConvergenceWarning",
+    "DataError",
+    "MADRRegressor",
+    "TwinSVR",
+    "load_model",
+    "open_dataset",
+]

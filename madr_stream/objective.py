@@ -6,7 +6,7 @@ With residuals r = y - w.phi(x) - b, row weights s, S = sum(s) and a half-width 
         +  sum s [above * max(0, r - g) + below * max(0, -r - g)]  +  the price of the width
 
 The half-width is a given number, or a learned number at the price `width_cost * S * g`, or a function
-v.phi(x) + c >= 0 at the price `width_penalty * S * (|v|^2 + c^2) / 2`.
+v.phi(x) + c >= 0 at the price `width_penalty * (|v|^2 + c^2) / 2`.
 """
 
 from dataclasses import dataclass, replace
@@ -25,6 +25,7 @@ class Loss:
     epsilon: float = 0.0  # the half-width, unless it is learned
     width_cost: float = 0.0
     width_penalty: float = 0.0
+    width_penalty_per_row: float = 0.0  # adds S times itself to width_penalty
 
     @classmethod
     def madr(cls, C: float, nu: float, epsilon: float | None, lambda1: float, lambda2: float) -> "Loss":
@@ -42,7 +43,7 @@ class Loss:
 
     @property
     def learns_width_function(self) -> bool:
-        return self.width_penalty > 0
+        return self.width_penalty + self.width_penalty_per_row > 0
 
     def mirrored(self) -> "Loss":
         """The other side of a twin model."""

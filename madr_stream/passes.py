@@ -1,5 +1,6 @@
 """Passes over a data set, on all threads and within the memory budget."""
 
+import copy
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +44,7 @@ class Passes:
         self._resident = dataset.nbytes <= DATA_SHARE * resources.memory
         self._pool = ThreadPoolExecutor(max(resources.threads - 1, 1))
         self._stopping = threading.Event()
+        self._read: Callable[[Span], Chunk] = dataset.read
         self._window: list[Chunk] = []
         self._random = np.random.default_rng(0)
         self._exits = ExitStack()
@@ -56,6 +58,12 @@ class Passes:
         self._stopping.set()
         self._pool.shutdown()
         self._exits.close()
+
+    def viewed(self, change: Callable[[Chunk], Chunk]) -> "Passes":
+        """Passes over the same rows, each chunk changed as it is read. They end when these do."""
+        view = copy.copy(self)
+        view._read, view._window = lambda span: change(self._read(span)), []
+        return view
 
     def in_parallel(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
         """The results of the tasks, in order. The calling thread takes part."""
@@ -85,7 +93,9 @@ class Passes:
     def run(self, jobs: Sequence[Summed]) -> list[Any]:
         """One pass that serves all the jobs."""
         spans, n_lanes = self._spans(sum(job.row_cost for job in jobs))
-        lanes = self.in_parallel([partial(self._run_lane, jobs, spans[lane::n_lanes]) for lane in range(n_lanes)])
+        lanes = self.in_parallel(
+            [partial(self._run_lane, jobs, spans[lane::n_lanes]) for lane in range(n_lanes)]
+        )
         return [job.merge(results) for job, *results in zip(jobs, *lanes, strict=True)]
 
     def map(self, function: Callable[[Chunk], Any], row_cost: float = 0.0) -> Iterator[Any]:
@@ -130,7 +140,7 @@ class Passes:
         return [job.finish(running) for job, running in zip(jobs, sums, strict=True)]
 
     def _visit(self, function: Callable[[Chunk], Any], span: Span) -> Any:
-        chunk = self.dataset.read(span)
+        chunk = self._read(span)
         try:
             result = function(chunk)
         except NotFinite:
@@ -147,7 +157,7 @@ class Passes:
     def _windows(self) -> Iterator[list[Chunk]]:
         if self._resident:
             if not self._window:
-                self._window = [self.dataset.read(span) for span in self._spans(0.0)[0]]
+                self._window = [self._read(span) for span in self._spans(0.0)[0]]
             yield self._window
             return
         room = DATA_SHARE * self.resources.memory
@@ -164,14 +174,14 @@ class Passes:
         for number, window in enumerate(windows):
             for span in windows[number + 1] if number + 1 < n_windows else ():
                 self.dataset.prefetch(span)
-            chunks = self.in_parallel([partial(self._copy if copied else self.dataset.read, s) for s in window])
+            chunks = self.in_parallel([partial(self._copy if copied else self._read, s) for s in window])
             yield chunks
             chunks.clear()
             if not copied:
                 self.in_parallel([partial(self.dataset.release, span) for span in window])
 
     def _copy(self, span: Span) -> Chunk:
-        chunk = self.dataset.read(span)
+        chunk = self._read(span)
         parts = {name: getattr(chunk, name) for name in ("values", "indices", "indptr", "y", "weights")}
         chunk = replace(chunk, **{name: part.copy() for name, part in parts.items() if part is not None})
         self.dataset.release(span)

@@ -9,7 +9,7 @@ import numpy as np
 from ._core.sums import whiten
 from .data import Chunk, as_dataset
 from .data.chunk import Array
-from .errors import DataError
+from .errors import DataError, ParameterError
 from .features.kernel import Kernel
 from .features.landmarks import choose_landmarks
 from .features.mapping import FeatureMap
@@ -21,6 +21,7 @@ from .solvers.jobs import Selection
 from .solvers.survey import MomentsJob, Sample, SampleJob
 
 SAMPLE_ROWS = 8192
+MOST_LANDMARKS = 46_000  # LAPACK counts a matrix's elements in 32 bits
 COLUMN_BYTES = 200  # the vectors that a fit keeps, for each column; each thread adds THREAD_COLUMN_BYTES
 THREAD_COLUMN_BYTES = 64
 SQUARE_MATRICES = 6  # how many a fit with a Gram matrix holds at once; each thread adds one
@@ -71,6 +72,8 @@ def take_survey(
         count = min(settings.n_components, passes.n_rows)
         needed = matrix_bytes(count, resources.threads) + 8 * count * row_bytes + column_bytes
         resources.require(needed / (1 - DATA_SHARE / 2), f"a kernel with {count:,} landmarks")
+        if count > MOST_LANDMARKS:
+            raise ParameterError(f"n_components must be at most {MOST_LANDMARKS:,}, not {count:,}")
         size = max(size, count)
     sampler = SampleJob(size, passes.n_rows, settings.seed, selections[0] if len(selections) == 1 else None)
     *moments, samples = passes.run([*(MomentsJob(d, selection) for selection in selections), sampler])
@@ -89,7 +92,9 @@ def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: Ex
             scaling = replace(scaling, centre=features.less_offsets(scaling.centre))
             sample = survey.sample.weighted(selection)
             shape = passes.n_rows, values_per_row, passes.sparse
-            designs.append(Design(features, scaling, selection, *shape, target, columns, sample, settings.seed))
+            designs.append(
+                Design(features, scaling, selection, *shape, target, columns, sample, settings.seed)
+            )
         return Prepared(passes, designs, features)
 
     kernel, order, landmark_features = _kernel(survey, settings, features).independent()
@@ -110,10 +115,14 @@ def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: Ex
         else:
             kept = _all_features(passes, features, size, unscaled.whitener if whitened else None)
         kept = Chunk.dense(kept.values, kept.y, kept.weights)
-        dataset = exits.enter_context(as_dataset(kept.values, kept.y, kept.weights, resources=passes.resources))
+        dataset = exits.enter_context(
+            as_dataset(kept.values, kept.y, kept.weights, resources=passes.resources)
+        )
         passes = exits.enter_context(Passes(dataset, passes.resources, passes.on_rows))
         few = slice(0, max(SAMPLE_ROWS * 128 // size, 512))
-        sample = Sample(kept.take(sample.numbers[few]), sample.numbers[few], sample.priorities[few], sample.threshold)
+        sample = Sample(
+            kept.take(sample.numbers[few]), sample.numbers[few], sample.priorities[few], sample.threshold
+        )
         solver_features, shape = FeatureMap(), (passes.n_rows, size, False)
     designs = []
     for selection, (columns, target) in zip(survey.selections, survey.moments, strict=True):
@@ -121,11 +130,16 @@ def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: Ex
         scaling = replace(unscaled, y_centre=inputs.y_centre, y_scale=inputs.y_scale)
         feature_moments = None
         if whitened:
-            scaling, feature_moments = replace(scaling, factor=None), passes.run([MomentsJob(size, selection)])[0][0]
+            scaling, feature_moments = (
+                replace(scaling, factor=None),
+                passes.run([MomentsJob(size, selection)])[0][0],
+            )
         elif "whitener" in vars(designs[0].scaling if designs else unscaled):
             vars(scaling)["whitener"] = designs[0].scaling.whitener
         rows = sample.weighted(selection)
-        designs.append(Design(solver_features, scaling, selection, *shape, target, feature_moments, rows, settings.seed))
+        designs.append(
+            Design(solver_features, scaling, selection, *shape, target, feature_moments, rows, settings.seed)
+        )
     return Prepared(passes, designs, features, factor if whitened else None)
 
 
@@ -139,7 +153,9 @@ def _kernel(survey: Survey, settings: FeatureSettings, features: FeatureMap) -> 
     centre = features.less_offsets(columns.mean if settings.kernel == "rbf" else inputs.centre)
     candidates = features.shifted(survey.sample.rows)
     landmarks = choose_landmarks(candidates, settings.n_components, float(columns.density.mean()))
-    return Kernel(settings.kernel, gamma, settings.degree, settings.coef0, centre, inputs.multiplier, landmarks)
+    return Kernel(
+        settings.kernel, gamma, settings.degree, settings.coef0, centre, inputs.multiplier, landmarks
+    )
 
 
 def _all_features(passes: Passes, features: FeatureMap, size: int, whitener: Array | None) -> Chunk:

@@ -32,7 +32,9 @@ class FeatureMap:
         from scipy.sparse import csr_array
 
         matrix = chunk.matrix() - csr_array(np.ones((chunk.n_rows, 1))) @ csr_array(self.offsets[None])
-        return replace(chunk, values=matrix.data, indices=matrix.indices, indptr=matrix.indptr.astype(np.int64))
+        return replace(
+            chunk, values=matrix.data, indices=matrix.indices, indptr=matrix.indptr.astype(np.int64)
+        )
 
     def less_offsets(self, point: Array) -> Array:
         return point if self.offsets is None else point - self.offsets

@@ -34,7 +34,9 @@ def finishing_cost(problem: Problem, n_kept: int) -> float:
 class Outcome:
     theta: Array
     trusted: bool  # False if the model left the band, where the other rows' duals no longer hold
-    floor_pull: Array | None  # the sum of the duals that keep the width function non-negative, times their rows
+    floor_pull: (
+        Array | None
+    )  # the sum of the duals that keep the width function non-negative, times their rows
 
 
 class _Part:
@@ -60,7 +62,9 @@ class _Part:
             self._metric.whiten_rows(features, whitener, self.matrix[start:stop])
 
         height = max(65536 // design.size, 256)
-        limits.in_parallel([partial(whiten_rows, i, min(i + height, n_rows)) for i in range(0, n_rows, height)])
+        limits.in_parallel(
+            [partial(whiten_rows, i, min(i + height, n_rows)) for i in range(0, n_rows, height)]
+        )
         self.function = Function(0.0, 0.0, np.zeros(design.size + 1), self.records)
         self.function.measure(self.window)
 
@@ -75,7 +79,9 @@ class _Part:
     def recentre(self, momentum: float) -> None:
         change = self.change()
         target = change + momentum * (change - getattr(self, "last", change))
-        self.function.coef[:] += self._metric.whiten(self._design.curvature_times(target - self.centre, *self._pull))
+        self.function.coef[:] += self._metric.whiten(
+            self._design.curvature_times(target - self.centre, *self._pull)
+        )
         self.centre, self.last = target, change
 
     def residual_gradient(self, change: Array) -> Array:
@@ -171,7 +177,12 @@ class EdgeSolver:
 
     def _check(self, status: Status) -> tuple[Array, float, float, Array, Array]:
         """The model, the two parts of its gap, each row's distance from an edge, and which have slack."""
-        problem, loss, facts, start = self._problem, self._problem.loss, self._facts, self._point.tangent.theta
+        problem, loss, facts, start = (
+            self._problem,
+            self._problem.loss,
+            self._facts,
+            self._point.tangent.theta,
+        )
         assert status.objective is not None
         tangent = self._tangent()
         status.raise_bound(problem.lower_bound(tangent, status.objective))
@@ -185,7 +196,9 @@ class EdgeSolver:
         if loss.learns_width_function:
             widths = facts["width"] + self._parts[1].matrix @ self._width.coef
             floors = self._parts[1].records["dual"]
-            floor_slack = floors @ np.abs(widths) + max(-widths.min(), 0) * problem.width_penalty * abs(theta[-1])
+            floor_slack = floors @ np.abs(widths) + max(-widths.min(), 0) * problem.width_penalty * abs(
+                theta[-1]
+            )
         else:
             widths = np.full(len(facts), max(self._width.level, 0.0))
             if loss.learns_epsilon:
@@ -218,7 +231,9 @@ class EdgeSolver:
     def _row_sum(self, factors: Array) -> Array:
         """From the stored rows, so that the certificate owes nothing to the whitening."""
         factors = np.ascontiguousarray(factors)
-        return self._problem.design.scaling.from_stored(self._stored_rows.weighted_sum(factors), factors.sum())
+        return self._problem.design.scaling.from_stored(
+            self._stored_rows.weighted_sum(factors), factors.sum()
+        )
 
     def _distance(self, theta: Array) -> float:
         """About how far a row's margin has moved."""

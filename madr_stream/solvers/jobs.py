@@ -60,3 +60,14 @@ def selected(chunk: Chunk, selection: Selection | None, row_numbers: Array | Non
         row_numbers = np.arange(chunk.start, chunk.start + chunk.n_rows)
     belongs = selection(row_numbers)
     return replace(chunk, weights=belongs.astype(float) if chunk.weights is None else belongs * chunk.weights)
+
+
+def scramble(numbers: Array, seed: int) -> Array:
+    """A hash of each number, in [0, 2^63): the finaliser of SplitMix64."""
+    mixed = (numbers.astype(np.uint64) + np.uint64(seed * 0x632BE59BD9B4E019 % 2**64)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return (mixed >> np.uint64(1)).view(np.int64)

@@ -74,7 +74,9 @@ class Metric:
     def whiten(self, gradient: Array) -> Array:
         """L^-1 gradient"""
         reduced = gradient[:-1] - gradient[-1] * self._lean
-        return np.append(blas.dtrsv(self._upper, reduced, trans=1, overwrite_x=True), gradient[-1] / self._root)
+        return np.append(
+            blas.dtrsv(self._upper, reduced, trans=1, overwrite_x=True), gradient[-1] / self._root
+        )
 
     def unwhiten(self, white: Array) -> Array:
         """L'^-1 white"""

@@ -66,7 +66,9 @@ class QuasiNewton:
         drift = (problem.spread + hinges) / (problem.spread + built or 1e-300)
         if not self._metrics or gram is not problem.design.gram or not 0.5 < drift < 2:
             self._built_for = problem.design.gram, hinges
-            self._metrics = [Metric.for_steps(problem.design, problem.spread + hinges, problem.level + hinges)]
+            self._metrics = [
+                Metric.for_steps(problem.design, problem.spread + hinges, problem.level + hinges)
+            ]
             if problem.loss.learns_width_function:
                 self._metrics.append(Metric.for_steps(problem.design, hinges, hinges, problem.width_penalty))
         width = gradient[problem.width]

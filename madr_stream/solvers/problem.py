@@ -53,7 +53,8 @@ class Problem:
         self.width_size = design.size + 1 if loss.learns_width_function else int(loss.learns_epsilon)
         # The loss's coefficients, for all rows together.
         self.spread, self.level = loss.curvature * design.weight, loss.mean_curvature * design.weight
-        self.width_cost, self.width_penalty = loss.width_cost * design.weight, loss.width_penalty * design.weight
+        self.width_cost = loss.width_cost * design.weight
+        self.width_penalty = loss.width_penalty + loss.width_penalty_per_row * design.weight
         self._bound: tuple[Gram | None, Metric] | None = None
 
     def zeros(self) -> Array:
@@ -71,7 +72,9 @@ class Problem:
 
     def on_sample(self, theta: Array) -> tuple[Array, Array]:
         """The sample's residuals and half-widths."""
-        residuals = self.design.scaled_target(self.design.sample) - self.design.on_sample(theta[self.function])
+        residuals = self.design.scaled_target(self.design.sample) - self.design.on_sample(
+            theta[self.function]
+        )
         if self.loss.learns_width_function:
             return residuals, self.design.on_sample(theta[self.width])
         return residuals, np.full(len(residuals), self.epsilon(theta))
@@ -79,7 +82,12 @@ class Problem:
     def loss_settings(self, smoothing: float) -> dict[str, float]:
         """The fields of the compiled loss, but for the model's own."""
         loss, scaling = self.loss, self.design.scaling
-        terms = {"curvature": loss.curvature, "above": loss.above, "below": loss.below, "smoothing": smoothing}
+        terms = {
+            "curvature": loss.curvature,
+            "above": loss.above,
+            "below": loss.below,
+            "smoothing": smoothing,
+        }
         return {**terms, "y_centre": scaling.y_centre, "y_factor": 1 / scaling.y_scale}
 
     def query(
@@ -130,7 +138,9 @@ class Problem:
                 shift = min(max(best_shift(margins, caps, self.width_cost - far_mass), -least, -reach), reach)
             counted = self.loss.hinges(facts["residual"], np.maximum(facts["width"], 0), facts["weight"])[0]
             if least >= 0 or not far_mass or self.loss.learns_width_function:
-                objective += caps @ (np.maximum(margins - shift, 0) - np.maximum(counted, 0)) - far_mass * shift
+                objective += (
+                    caps @ (np.maximum(margins - shift, 0) - np.maximum(counted, 0)) - far_mass * shift
+                )
             else:
                 shift = -least
         theta[-1] += shift
@@ -188,7 +198,9 @@ class Problem:
         function, totals = theta[self.function], answer.totals
         mean_square = totals["residual"] ** 2 / self.design.weight
         scatter = max(totals["square"] - mean_square, 0.0)
-        return (function @ function + self.loss.curvature * scatter + self.loss.mean_curvature * mean_square) / 2
+        return (
+            function @ function + self.loss.curvature * scatter + self.loss.mean_curvature * mean_square
+        ) / 2
 
     def width_price(self, theta: Array) -> float:
         width = theta[self.width]

@@ -78,7 +78,9 @@ class Rounds:
             previous, accept, finishing, probe = theta, False, False, None
             outcome = None
             if point.edges is not None and len(point.edges.facts) and (accepted or band == np.inf):
-                outcome = EdgeSolver(problem, point, min(search.hinge_curvature, hinge_curvature), limits).solve(status)
+                outcome = EdgeSolver(
+                    problem, point, min(search.hinge_curvature, hinge_curvature), limits
+                ).solve(status)
                 self._since_finishing = 0.0
                 if status.within(limits.tol):
                     return
@@ -92,7 +94,11 @@ class Rounds:
             else:
                 assert search.centre is not None
                 theta, probe = search.backtrack(relaxed), previous - search.centre.tangent.theta
-            moved = 0.0 if finishing else math.sqrt(max(design.mean_square((theta - previous)[problem.function]), 0))
+            moved = (
+                0.0
+                if finishing
+                else math.sqrt(max(design.mean_square((theta - previous)[problem.function]), 0))
+            )
             if self._wants_gram(slow):
                 job = design.gram_job()
                 design.set_gram(job, (yield job))
@@ -133,7 +139,9 @@ class Rounds:
         everything = design.n_rows <= min(1.5 * count, self._most_kept)
         # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.
         needed = problem.spread < 0.1 * hinge_curvature or problem.loss.learns_width_function
-        allowance = self._since_finishing * 2 + design.pass_cost * (8 if needed else 0) + 2e6 * self._limits.alone
+        allowance = (
+            self._since_finishing * 2 + design.pass_cost * (8 if needed else 0) + 2e6 * self._limits.alone
+        )
         if finishing_cost(problem, min(count, design.n_rows)) > allowance:
             return {}
         if everything:

@@ -38,7 +38,12 @@ class _Part:
         level_step = 1 / (level + self._level_proximity)
         self._bias_norm = self._mean @ (self._mean * self._inverse) + level_step
         self.function = Function(
-            0.0, level_step, np.zeros(design.size), records, self._inverse * self._multiplier**2, design.stored_mean
+            0.0,
+            level_step,
+            np.zeros(design.size),
+            records,
+            self._inverse * self._multiplier**2,
+            design.stored_mean,
         )
         self._unscale = np.divide(1, self._multiplier, out=np.zeros(design.size), where=self._multiplier > 0)
         self.centre = np.zeros(len(self._common))
@@ -86,7 +91,9 @@ class RowSolver(Windowed):
         n_functions = 1 + loss.learns_width_function
         self._in_memory = n_functions * design.n_rows * (RECORD.itemsize + 8) <= limits.memory / 2
         self._records = self._allocate(n_functions, design.n_rows)
-        stiffness = (loss.curvature + loss.cap / (design.y_deviation or 1)) * design.weight / design.n_rows or 1.0
+        stiffness = (
+            loss.curvature + loss.cap / (design.y_deviation or 1)
+        ) * design.weight / design.n_rows or 1.0
         self._parts = [_Part(problem, self._records[0], stiffness, 1.0, problem.level)]
         if loss.learns_width_function:
             self._parts.append(_Part(problem, self._records[1], stiffness, problem.width_penalty, 0.0))
@@ -139,7 +146,9 @@ class RowSolver(Windowed):
                 records["weight"] = selected(chunk, design.selection).row_weights()
             for part in self._parts:
                 part.function.measure(window)
-        order = np.concatenate([np.arange(chunk.n_rows) + (number << 32) for number, chunk in enumerate(chunks)])
+        order = np.concatenate(
+            [np.arange(chunk.n_rows) + (number << 32) for number, chunk in enumerate(chunks)]
+        )
         self._recentre()
         self._seed += 1 + SHRUNK_SWEEPS
         progress = sweep(

@@ -33,7 +33,9 @@ def first_guess(problem: Problem) -> Array:
             residuals -= shift
         if problem.width_size:
             hinge_terms = loss.hinges(residuals, 0.0, weights)
-            widths[:] = theta[-1] = max(best_shift(*hinge_terms, problem.width_cost, problem.width_penalty), 0.0)
+            widths[:] = theta[-1] = max(
+                best_shift(*hinge_terms, problem.width_cost, problem.width_penalty), 0.0
+            )
     return theta
 
 
@@ -62,7 +64,9 @@ class EdgeProfile:
         if not count:
             return self._finest
         reliable = min(max(int(share * count), 32), count - 1)
-        return max(float(self._distances[reliable]) * min(share * count / max(reliable, 1), 1), self._finest * share)
+        return max(
+            float(self._distances[reliable]) * min(share * count / max(reliable, 1), 1), self._finest * share
+        )
 
     def width_band(self, share: float) -> float:
         """The half-width that about this share of the rows lie below, and at least a little above zero."""

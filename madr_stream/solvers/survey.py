@@ -92,7 +92,11 @@ class SampleJob(Summed):
         threshold = max([part.threshold for part in parts] + list(priorities[order[self.size :][:1]]))
         order = order[: self.size]
         rows = concatenate([part.rows for part in parts]).take(order)
-        return [Sample(rows, np.concatenate([part.numbers for part in parts])[order], priorities[order], threshold)]
+        return [
+            Sample(
+                rows, np.concatenate([part.numbers for part in parts])[order], priorities[order], threshold
+            )
+        ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,93 @@
+"""Split-conformal calibration: the band is scaled until it covers the asked share of held-out rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .data.chunk import Array, Chunk
+from .errors import DataError
+from .model import Band, Model
+from .passes import Passes
+from .solvers.jobs import Summed, scramble
+
+FEWEST_ROWS_PER_HELD = 5
+PLENTY_HELD = 20_000  # these fix the coverage to within half a point
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """The selection that leaves out one row, at a random place, in every `stride`."""
+
+    stride: int
+    seed: int
+
+    @classmethod
+    def of(cls, n_rows: int, coverage: float, seed: int) -> "HoldOut":
+        needed = fewest_held(coverage)
+        if n_rows < FEWEST_ROWS_PER_HELD * needed:
+            raise DataError(
+                f"coverage={coverage} needs at least {FEWEST_ROWS_PER_HELD * needed:,} rows, a fifth of which "
+                f"are held out to calibrate it; there are {n_rows:,}"
+            )
+        return cls(max(FEWEST_ROWS_PER_HELD, n_rows // max(PLENTY_HELD, 200 * needed)), seed)
+
+    def held(self, start: int, stop: int) -> Array:
+        """The numbers of the held-out rows in this range."""
+        groups = np.arange(start // self.stride, -(-stop // self.stride))
+        rows = groups * self.stride + scramble(groups, self.seed) % self.stride
+        return rows[(start <= rows) & (rows < stop)]
+
+    def __call__(self, row_numbers: Array) -> Array:
+        count = len(row_numbers)
+        if count < 2 or not np.array_equal(row_numbers[1:], row_numbers[:-1] + 1):
+            return row_numbers % self.stride != scramble(row_numbers // self.stride, self.seed) % self.stride
+        belongs = np.ones(count, bool)
+        belongs[self.held(row_numbers[0], row_numbers[0] + count) - row_numbers[0]] = False
+        return belongs
+
+
+def fewest_held(coverage: float) -> int:
+    return math.ceil(coverage / (1 - coverage) - 1e-9)
+
+
+def calibrated(model: Model, floor: float, hold_out: HoldOut, coverage: float, passes: Passes) -> Band:
+    """The model's band, given this floor and then scaled."""
+    band = replace(model.band, floor=floor, level=coverage)
+    scores, weights = passes.run([_HeldScores(replace(model, band=band), hold_out)])[0][0]
+    scores, weights = scores[weights > 0], weights[weights > 0]
+    if len(scores) < fewest_held(coverage):
+        raise DataError(
+            f"coverage={coverage} needs {fewest_held(coverage):,} held-out rows with a weight above zero, "
+            f"but there are {len(scores):,}"
+        )
+    # The row to come counts as one more, of average weight, that may score highest.
+    order = np.argsort(scores)
+    wanted = coverage * (weights.sum() + weights.mean()) * (1 - 1e-12)
+    rank = min(int(np.searchsorted(np.cumsum(weights[order]), wanted)), len(order) - 1)
+    return replace(band, factor=float(scores[order[rank]]))
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldScores(Summed):
+    """For each held-out row, the factor at which the band would just reach it, and its weight."""
+
+    model: Model
+    hold_out: HoldOut
+
+    def start(self) -> list[Array]:
+        return [np.empty((2, 0))]
+
+    def add(self, sums: list[Array], chunk: Chunk) -> None:
+        held = chunk.take(self.hold_out.held(chunk.start, chunk.start + chunk.n_rows) - chunk.start)
+        if held.n_rows:
+            prediction, lower, upper = self.model.predict_chunk(held, interval=True).T
+            error = held.y - prediction
+            reach = np.where(error > 0, upper - prediction, prediction - lower)
+            sums.append(
+                np.array([np.abs(error) / np.maximum(reach, self.model.band.floor), held.row_weights()])
+            )
+
+    def merge(self, results: Sequence[list[Array]]) -> list[Array]:
+        return [np.concatenate([part for parts in results for part in parts], axis=1)]

@@ -1,0 +1,43 @@
+"""nu-MADR regression."""
+
+from dataclasses import dataclass
+
+from ..errors import ParameterError
+from ..objective import Loss
+from .base import Estimator
+from .parameters import NON_NEGATIVE, SHARE, number, parameter
+
+
+@dataclass(eq=False, repr=False)
+class MADRRegressor(Estimator):
+    """Support vector regression that finds its own tube, and also minimises the residuals' spread.
+
+    On scaled data, with residuals r and row weights s, it minimises
+
+        (|w|^2 + b^2) / 2 + sum s [2 lambda1 (r - mean r)^2 + lambda2 r^2 + C (nu eps + max(0, |r| - eps))]
+
+    After `fit`: `coef_` and `intercept_` (linear), `epsilon_`, `objective_`, `duality_gap_`, `converged_`,
+    `n_passes_` and `n_features_in_`.
+    """
+
+    kind = "madr"
+
+    C: float = parameter(1.0, NON_NEGATIVE, "the weight of the tube's loss")
+    nu: float = parameter(0.5, SHARE, "the share of rows outside the tube")
+    epsilon: float | None = parameter(
+        None, NON_NEGATIVE.or_none(), "a fixed half-width, in the target's units"
+    )
+    lambda1: float = parameter(0.5, number("a number"), "the weight of the residuals' variance")
+    lambda2: float = parameter(0.5, NON_NEGATIVE, "the weight of the residuals' mean square")
+
+    def _losses(self) -> list[Loss]:
+        if self.lambda1 < -self.lambda2 / 2:
+            raise ParameterError(
+                f"lambda1 must be at least -lambda2/2 = {-self.lambda2 / 2:g}, not {self.lambda1}"
+            )
+        if not (self.C or self.lambda1 or self.lambda2):
+            raise ParameterError("C, lambda1 and lambda2 cannot all be zero")
+        return [Loss.madr(self.C, self.nu, self.epsilon, self.lambda1, self.lambda2)]
+
+    def _level(self) -> float | None:
+        return 1 - self.nu if self.epsilon is None else None
