@@ -1,0 +1,72 @@
+"""The three synthetic workloads that the speed targets name, and writers for them.
+
+Real data is harder than these: see data/README.md. Vary the seed and the shape as well.
+"""
+
+import h5py
+import numpy as np
+import scipy.sparse as sp
+
+
+def tall(n_rows=4_000_000, n_features=90, seed=0):
+    """Dense float32, correlated columns, heavy-tailed and input-dependent noise."""
+    rng = np.random.default_rng(seed)
+    rotation, _ = np.linalg.qr(rng.normal(size=(n_features, n_features)))
+    mixing = rotation * np.arange(1, n_features + 1) ** -0.75
+    mixing = (mixing / np.linalg.norm(mixing, axis=1, keepdims=True)).T.astype("f4")
+    truth = rng.normal(size=n_features)
+    truth /= np.linalg.norm(mixing @ truth)
+    X, y = np.empty((n_rows, n_features), "f4"), np.empty(n_rows)
+    for start in range(0, n_rows, 200_000):
+        count = min(200_000, n_rows - start)
+        size = np.exp(0.3 * rng.standard_normal((count, 1), dtype="f4") - 0.09)
+        block = size * rng.standard_normal((count, n_features), dtype="f4") @ mixing
+        noise = rng.standard_t(4, count) + 0.5 * (rng.exponential(size=count) - 1)
+        X[start : start + count] = block
+        y[start : start + count] = 0.7 * block @ truth + (0.3 + 0.2 * np.abs(block[:, 0])) * noise
+    return X, y
+
+
+def wide(n_rows=400_000, n_features=500_000, draws_per_row=60, seed=0):
+    """Sparse float32 like tf-idf text: Zipf-distributed columns, rows of unit length."""
+    rng = np.random.default_rng(seed)
+    total = n_rows * draws_per_row
+    rank = (np.exp(rng.random(total) * np.log(n_features)) - 1).astype("i4")
+    columns = rng.permutation(n_features).astype("i4")[rank]
+    values = (np.log(2.0 + rank) * (0.5 + rng.random(total))).astype("f4")
+    X = sp.csr_matrix((values, columns, np.arange(0, total + 1, draws_per_row)), (n_rows, n_features))
+    X.sum_duplicates()
+    X.data /= np.repeat(np.sqrt(np.add.reduceat(X.data**2, X.indptr[:-1])), np.diff(X.indptr))
+    signal = X @ (rng.normal(size=n_features) * (rng.random(n_features) < 0.3))
+    return X, 0.8 * (signal - signal.mean()) / signal.std() + 0.4 * rng.standard_t(4, n_rows)
+
+
+def curved(n_rows=500_000, n_features=16, seed=0):
+    """Friedman's first function with heavy-tailed noise, standardised: work for a kernel."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((n_rows, n_features), dtype="f4")
+    y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3] + 5 * X[:, 4]
+    y = y + rng.standard_t(4, n_rows)
+    return (X - np.float32(0.5)) * np.float32(12**0.5), (y - y.mean()) / y.std()
+
+
+def write_hdf5(path, X, y, **dataset_options):
+    with h5py.File(path, "w") as file:
+        file["y"] = y
+        if not sp.issparse(X):
+            file.create_dataset("X", data=X, **dataset_options)
+            return
+        group = file.create_group("X")
+        group.attrs.update({"encoding-type": "csr_matrix", "shape": X.shape})
+        for name in ("data", "indices", "indptr"):
+            group.create_dataset(name, data=getattr(X, name), **dataset_options)
+
+
+def write_libsvm(path, X, y, digits=6):
+    X = sp.csr_matrix(X)
+    with open(path, "w") as file:
+        for target, start, stop in zip(y.tolist(), X.indptr[:-1], X.indptr[1:]):
+            pairs = zip(X.indices[start:stop].tolist(), X.data[start:stop].tolist())
+            file.write(
+                f"{target:.{digits}g} " + " ".join([f"{j + 1}:{v:.{digits}g}" for j, v in pairs]) + "\n"
+            )
