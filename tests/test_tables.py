@@ -74,6 +74,7 @@ def test_ordinary_forms_give_the_same_rows(read, form):
         ("", None),
         ("0,1,2\n", ("0", "1")),
         ("990,1000,y\n", ("990", "1000")),
+        ("7157,672,y\n", ("7157", "672")),
         ("\xb0C,b,y\n", ("\\xb0C", "b")),
     ],
 )
@@ -187,7 +188,7 @@ def test_bad_rows_are_located(read, line, message, repeats):
         ("a,a,y\n" + BODY, "2 columns named 'a'"),
         ("b,y\n" + BODY, "line 1: the header has 2 names, but the rows have 3 cells"),
         ("a,b,y\nkg,m,s\n" + BODY, "line 2: 'kg' in column 'a'"),
-        ("5,1,#REF!,3\n" + "1,2,3,4\n" * 3, "line 1: '#REF!'"),
+        ("5.5,1,#REF!,3\n" + "1.5,2,3,4\n" * 3, "line 1: '#REF!'"),
         ("a;y\n1,234;1\n2,345;2\n", "thousands separator or the wrong decimal mark"),
         ("a;y\n1;1\n2;2\n3;3;3\n4;4\n5;5\n", "line 4: expected 2 cells"),
         ("a,y,\n" + "1,2,\n" * 99 + "1,2,3\n", "line 101: '3' .* no name"),

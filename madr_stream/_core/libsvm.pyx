@@ -19,12 +19,14 @@ cdef extern from *:
     #define little_endian(word) (word)
     #endif
     #define high_product(a, b) ((uint64_t)(((__uint128_t)(a) * (b)) >> 64))
+    #define FLATTEN __attribute__((flatten))
     """
     uint64_t little_endian(uint64_t) nogil
     uint64_t high_product(uint64_t, uint64_t) nogil
     int leading_zeros "__builtin_clzll"(uint64_t) nogil
     int trailing_zeros "__builtin_ctzll"(uint64_t) nogil
     bint likely(bint) nogil
+    ctypedef void flattened "FLATTEN void"  # inlines all that the function calls
 
 ctypedef const uint8_t* Text
 
@@ -205,6 +207,7 @@ cdef Py_ssize_t find_repeat(const int32_t* indices, Py_ssize_t count, int32_t* t
 
 
 @cython.final
+@cython.auto_pickle(False)
 cdef class Parser:
     """Parses blocks of up to `capacity` bytes into arrays of its own, which each block overwrites.
 
@@ -243,7 +246,7 @@ cdef class Parser:
         self.smallest, self.largest, self.base, self.fault = self.highest, -1, base, NONE
         self.text = &text[0]
         with nogil:
-            self.read_lines(self.text, self.text + length)
+            read_block(self, length)
         return self.fault
 
     cdef Text refuse(self, Fault fault, Text token) noexcept nogil:
@@ -333,3 +336,7 @@ cdef class Parser:
         self.smallest, self.largest = smallest, max(largest, self.largest)
         self.n_values += count
         return p
+
+
+cdef flattened read_block(Parser parser, Py_ssize_t length) noexcept nogil:
+    parser.read_lines(parser.text, parser.text + length)

@@ -110,13 +110,16 @@ def _find_names(rows: list[list[str]], width: int) -> tuple[list[str] | None, in
     """The column names, if any, and the number of the first row of data."""
     body = [row for row in rows[len(rows) // 2 :] if len(row) == width]
     numeric = [j for j in range(width) if any(_VALUE.fullmatch(row[j]) for row in body)]
+    fractions = not all(row[j].lstrip("-").isdigit() for row in body for j in numeric)
 
     def is_data(row: list[str]) -> bool:
         cells = [row[j] for j in numeric if j < len(row) and row[j] not in MISSING]
         numbers = [cell for cell in cells if _VALUE.fullmatch(cell)]
         if len(numbers) == len(cells):
             return bool(cells)
-        # Numbers that serve as names, such as years, are in order. Others make a row with a bad cell.
+        # Numbers that serve as names are in order, or are ids above fractions. Others are a damaged row.
+        if fractions and all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers):
+            return False
         order = sorted(set(numbers), key=lambda cell: (len(cell.partition(".")[0]), cell))
         return 2 * len(numbers) > max(2, len(cells)) and numbers not in (order, order[::-1])
 
@@ -127,7 +130,7 @@ def _find_names(rows: list[list[str]], width: int) -> tuple[list[str] | None, in
     if filled:
         row = complete[0] if complete else filled[-1]
         return [rows[row][0].removeprefix("# "), *rows[row][1:]], row + 1
-    if first < len(rows) and _counts_up(rows[first], body):
+    if first < len(rows) and _counts_up(rows[first], fractions):
         return rows[first], first + 1
     return None, first % len(rows)
 
@@ -137,8 +140,7 @@ def _names_all(row: list[str], numeric: list[int]) -> bool:
     return all(names) and len(set(names)) == len(names)
 
 
-def _counts_up(row: list[str], body: list[list[str]]) -> bool:
+def _counts_up(row: list[str], fractions: bool) -> bool:
     """Whether this is 0,1,2,..., which pandas writes above columns that have no names."""
     names = row[not row[0] :]
-    whole_numbers = all(cell.lstrip("-").isdigit() for cells in body for cell in cells)
-    return names == list(map(str, range(len(names)))) and len(names) > (3 if whole_numbers else 1)
+    return names == list(map(str, range(len(names)))) and len(names) > (1 if fractions else 3)

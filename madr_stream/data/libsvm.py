@@ -81,7 +81,7 @@ class _Reader:
             n_weighted += parser.n_weighted
             n_doubtful += parser.n_doubtful
             lines.line += parser.n_lines
-        unexpected = n_weighted < spool.n_rows or (self._model and self._model.weights is None)
+        unexpected = n_weighted < spool.n_rows or (self._model and self._model.weights != _WEIGHTS)
         if n_weighted == n_doubtful > 0 and unexpected:
             raise lines.error(
                 doubtful_line - lines.line,

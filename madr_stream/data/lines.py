@@ -18,6 +18,7 @@ from .threads import Result, in_order
 LONGEST_LINE = 256 * MB
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 NOT_TEXT = "this is not UTF-8 text; unpack the file, or save it again as UTF-8"
+_BLOCK = 500_000  # text and its numbers stay in a core's cache
 _MOST_THREADS = 8  # one thread reads and spools, and cannot keep up with more
 _GROWTH = 8  # the memory that parsing takes, for each byte of a long line
 
@@ -40,7 +41,7 @@ class Lines:
         self._threads = min(resources.threads, _MOST_THREADS)
         self._cost = _GROWTH * (self._threads + 1)
         self._largest_size = resources.memory // (4 * self._cost)
-        self._size = min(MB, self._largest_size)
+        self._size = min(_BLOCK, self._largest_size)
         self._damage: tuple[type[Exception], ...] = (EOFError, OSError, zlib.error)
         self._failure: tuple[type[Exception], str] | None = None
         self._stack = ExitStack()

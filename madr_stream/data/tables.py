@@ -17,7 +17,7 @@ def open_table(path: str, options: ReadOptions, schema: Schema | None, resources
         )
     # Arrow reads this at its import. Its own allocator keeps tens of megabytes for each thread.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    if path.lower().endswith((".parquet", ".parq", ".pq")):
+    if path.lower().removesuffix(".gz").endswith((".parquet", ".parq", ".pq")):  # Parquet packs itself
         from .parquet import read_parquet as read
     else:
         from .delimited import read_delimited as read
