@@ -13,7 +13,7 @@ from scipy.linalg.cython_blas cimport dsymv, dtrmv
 
 from .loss cimport Loss, Totals, score_rows
 from .rows cimport MAX_BLOCK, Block, Rows, Window, accumulate, multiply, part_of, read_ahead, weight_at
-from .vector cimport exclusive, multiversioned, smaller
+from .vector cimport exclusive, multiversioned, prefetch_bytes, smaller
 
 
 cdef multiversioned dot(const double* a, const double* b, Py_ssize_t size, double* out) noexcept nogil:
@@ -141,6 +141,21 @@ cdef inline double squared_change(Iterate iterate, const Block* blocks, Py_ssize
     return total
 
 
+cdef inline Block run_of(Window window, const int64_t[:, ::1] runs, Py_ssize_t run) noexcept nogil:
+    return part_of(&window.blocks[runs[run, 0]], runs[run, 1], runs[run, 2])
+
+
+cdef inline void look_ahead(Block* block, const Block* coming) noexcept nogil:
+    """Have the next run fetched while this one is read."""
+    prefetch_bytes(coming.y, coming.n_rows * sizeof(double))
+    if coming.weights:
+        prefetch_bytes(coming.weights, coming.n_rows * sizeof(double))
+    if coming.indptr:
+        read_ahead(coming)
+    elif block.lead:
+        block.lead = coming.values - block.values
+
+
 def descend(Window window, const int64_t[:, ::1] runs, Py_ssize_t n_batches, Iterate function, Iterate width,
             Loss loss, double spread, double rate, double hinge_curvature, double mean_curvature,
             double y_mean, double width_cost):
@@ -172,13 +187,12 @@ def descend(Window window, const int64_t[:, ::1] runs, Py_ssize_t n_batches, Ite
             loss.width = width.load(&width.coef[0], width.level)
             for b in range(count):
                 i = first + b
-                if i + 1 < n_runs:
-                    coming = part_of(&window.blocks[runs[i + 1, 0]], runs[i + 1, 1], runs[i + 1, 2])
-                    read_ahead(&coming)
-                block = &blocks[b]
-                block[0] = part_of(&window.blocks[runs[i, 0]], runs[i, 1], runs[i, 2])
+                block, coming = &blocks[b], run_of(window, runs, min(i + 1, n_runs - 1))
+                block[0] = run_of(window, runs, i)
+                look_ahead(block, &coming)
                 any_rows.expand(block, &scratch[b * run_scratch])
                 function.products(block, residuals)
+                block.lead = 0
                 width.products(block, widths)
                 score(loss, block.n_rows, block.y, block.weights if block.weights else ones, residuals, widths,
                       pulls, masses, &totals)

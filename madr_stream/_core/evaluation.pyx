@@ -8,7 +8,7 @@ from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dgemm
 
 from .loss cimport Loss, Totals, score_rows
-from .rows cimport MAX_BLOCK, Block, Rows, accumulate, densify, multiply, part_of, read_ahead
+from .rows cimport MAX_BLOCK, Block, Rows, accumulate, densify, multiply
 from .vector cimport multiversioned, smaller
 
 # One model: its loss, where its inputs are, and which rows it wants back. An absent index is -1.
@@ -77,7 +77,7 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
     cdef double *masses
     cdef const double* weights
     cdef const Head* head
-    cdef Block block, coming
+    cdef Block block
     for i in range(MAX_BLOCK):
         ones[i] = 1
 
@@ -93,6 +93,7 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
             else:
                 for i in range(n_vectors):
                     multiply(&block, &coefs[i, 0], &products[i, 0])
+                    block.lead = 0
 
             for h in range(n_heads):
                 head = &heads[h]

@@ -1,5 +1,7 @@
 from libc.stdint cimport int32_t, int64_t
 
+from .vector cimport prefetch_bytes
+
 ctypedef fused real:
     float
     double
@@ -18,6 +20,7 @@ cdef struct Block:
     const int64_t* indptr
     Py_ssize_t n_rows, n_columns
     Py_ssize_t value_size, index_size
+    Py_ssize_t lead  # while dense values are read, those this many bytes on are fetched; 0 for none
     const double* y
     const double* weights
 
@@ -34,6 +37,11 @@ cdef inline Block part_of(const Block* whole, Py_ssize_t start, Py_ssize_t stop)
     if whole.weights:
         part.weights += start
     return part
+
+
+cdef inline void stream_ahead(const Block* block, const void* values, Py_ssize_t size) noexcept nogil:
+    if block.lead:
+        prefetch_bytes(<const char*> values + block.lead, size)
 
 
 cdef inline Py_ssize_t column_at(const Block* block, Py_ssize_t k) noexcept nogil:

@@ -3,9 +3,10 @@
 
 import numpy as np
 
-from .vector cimport exclusive, multiversioned, prefetch_bytes
+from .vector cimport QUAD_ZERO, exclusive, multiversioned, prefetch_bytes, quad, quad_add, quad_at
 
-cdef Py_ssize_t BLOCK_BYTES = 16384  # a block is read twice, the second time from the first-level cache
+cdef Py_ssize_t BLOCK_BYTES = 32768  # a block is read twice, the second time from the nearest caches
+cdef Py_ssize_t LEAD = 8192  # enough bytes under way to keep the memory busy
 
 
 cdef class Expansion:
@@ -37,6 +38,7 @@ cdef class Rows:
             self.whole.indices, self.whole.index_size = address(chunk.indices), chunk.indices.itemsize
         if expansion is None:
             row_bytes = chunk.values.nbytes // max(self.n_rows, 1) + 1
+            self.whole.lead = max(LEAD, 4 * row_bytes)
             self.block_rows = min(MAX_BLOCK, max(8, (BLOCK_BYTES // row_bytes) & ~7))
         else:
             self.n_features, self.block_rows = expansion.n_features, expansion.block_rows
@@ -111,10 +113,9 @@ cdef class Window:
             self.blocks[i] = (<Rows?> self.chunks[i]).whole
 
 
-# Dense rows go four at a time, which shares each load of the vector and hides the adder's latency.
-
 cdef inline void multiply_dense(const real* values, const Block* block, const double* coef,
                                 double* out) noexcept nogil:
+    # Four rows at a time share each load of the vector, and hide the adder's latency.
     cdef Py_ssize_t group, i, j, d = block.n_columns, last = block.n_rows - 1
     cdef const real *x0
     cdef const real *x1
@@ -126,6 +127,7 @@ cdef inline void multiply_dense(const real* values, const Block* block, const do
         i = group << 2
         x0, x1 = values + i * d, values + min(i + 1, last) * d
         x2, x3 = values + min(i + 2, last) * d, values + min(i + 3, last) * d
+        stream_ahead(block, x0, 4 * d * sizeof(real))
         s0 = s1 = s2 = s3 = 0
         for j in range(d):
             s0 += x0[j] * coef[j]
@@ -135,25 +137,58 @@ cdef inline void multiply_dense(const real* values, const Block* block, const do
         out[min(i + 3, last)], out[min(i + 2, last)], out[min(i + 1, last)], out[i] = s3, s2, s1, s0
 
 
+cdef inline void accumulate_tile(const real** rows, const double* factors, Py_ssize_t count, Py_ssize_t first,
+                                 Py_ssize_t skip, Py_ssize_t n_quads, exclusive out) noexcept nogil:
+    """Sum 4 * n_quads columns from `first` in registers, and add all but `skip` of them to `out`."""
+    cdef quad[8] tile
+    cdef Py_ssize_t i, j
+    for j in range(n_quads):
+        tile[j] = QUAD_ZERO
+    for i in range(count):
+        for j in range(n_quads):
+            tile[j] = quad_add(tile[j], factors[i], rows[i] + first + 4 * j)
+    for j in range(n_quads):
+        if 4 * j >= skip:
+            for i in range(4):
+                out[first + 4 * j + i] += quad_at(tile[j], i)
+        else:
+            for i in range(skip - 4 * j, 4):
+                out[first + 4 * j + i] += quad_at(tile[j], i)
+
+
 cdef inline void accumulate_dense(const real* values, const Block* block, const double* factors,
-                                  exclusive out) noexcept nogil:
-    cdef Py_ssize_t group, i, j, count = 0, d = block.n_columns
-    cdef const real* x[MAX_BLOCK + 4]
-    cdef double a[MAX_BLOCK + 4]
-    cdef const real *x0
-    cdef const real *x1
-    cdef const real *x2
-    cdef const real *x3
+                                  double* out) noexcept nogil:
+    cdef Py_ssize_t i, first, done = 0, count = 0, d = block.n_columns
+    cdef double total
+    cdef const real* rows[MAX_BLOCK]
+    cdef double[MAX_BLOCK] nonzero
     for i in range(block.n_rows):
-        x[count], a[count] = values + i * d, factors[i]
+        rows[count], nonzero[count] = values + i * d, factors[i]
         count += factors[i] != 0
-    for i in range(count, count + 3):
-        x[i], a[i] = values, 0
-    for group in range((count + 3) >> 2):
-        i = group << 2
-        x0, x1, x2, x3 = x[i], x[i + 1], x[i + 2], x[i + 3]
-        for j in range(d):
-            out[j] += a[i] * x0[j] + a[i + 1] * x1[j] + a[i + 2] * x2[j] + a[i + 3] * x3[j]
+    # Each call has a constant width, so that it unrolls. The last tile overlaps the one before it.
+    while count and done < d:
+        if d >= 32 and d - done > 16:
+            first = min(done, d - 32)
+            accumulate_tile(rows, nonzero, count, first, done - first, 8, out)
+            done += 32
+        elif d >= 16 and d - done > 8:
+            first = min(done, d - 16)
+            accumulate_tile(rows, nonzero, count, first, done - first, 4, out)
+            done += 16
+        elif d >= 8 and d - done > 4:
+            first = min(done, d - 8)
+            accumulate_tile(rows, nonzero, count, first, done - first, 2, out)
+            done += 8
+        elif d >= 4:
+            first = min(done, d - 4)
+            accumulate_tile(rows, nonzero, count, first, done - first, 1, out)
+            done += 4
+        else:
+            total = 0
+            for i in range(count):
+                total += nonzero[i] * rows[i][done]
+            out[done] += total
+            done += 1
 
 
 cdef inline void multiply_sparse(const real* values, const index* indices, const Block* block,

@@ -7,7 +7,7 @@ from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 from scipy.linalg.cython_blas cimport dsyrk, dtrmm
 
-from .rows cimport MAX_BLOCK, Block, Rows, column_at, densify, real, value_at, weight_at
+from .rows cimport MAX_BLOCK, Block, Rows, column_at, densify, real, stream_ahead, value_at, weight_at
 from .vector cimport exclusive, multiversioned
 
 
@@ -21,6 +21,7 @@ cdef inline void dense_moments(const real* values, const Block* block, const dou
         for k in range(4):
             i = (group << 2) + k
             x[k], s[k] = values + min(i, last) * d, weight_at(block, i) if i <= last else 0
+        stream_ahead(block, x[0], 4 * d * sizeof(real))
         for j in range(d):
             count, total, squares = present[j], first[j], second[j]
             for k in range(4):

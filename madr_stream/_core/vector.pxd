@@ -11,10 +11,21 @@ cdef extern from *:
     #else
     #define MULTIVERSIONED
     #endif
+    typedef double quad __attribute__((vector_size(32)));
+    #define QUAD_ZERO ((quad){0})
+    #define QUAD_ADD(sum, factor, p) ((sum) + (factor) * (quad){(p)[0], (p)[1], (p)[2], (p)[3]})
+    #define QUAD_AT(sum, lane) ((sum)[lane])
     """
     ctypedef void multiversioned "MULTIVERSIONED void"
     void prefetch "__builtin_prefetch"(const void*) noexcept nogil
     ctypedef double* exclusive "double* __restrict"
+
+    # Four doubles in a register. `quad_add` takes floats or doubles.
+    ctypedef struct quad:
+        pass
+    const quad QUAD_ZERO
+    quad quad_add "QUAD_ADD"(quad, double, const void*) noexcept nogil
+    double quad_at "QUAD_AT"(quad, int) noexcept nogil
 
 
 cdef inline double larger(double a, double b) noexcept nogil:
