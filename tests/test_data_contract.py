@@ -147,6 +147,8 @@ CASES = {
     "tiny chunks": hdf5(chunks=(3, 2)),
     "bands beyond the cache": hdf5(chunks=(100_000, 2), maxshape=(None, 7), compression="gzip"),
     "zstd": hdf5(chunks=(512, 5), **hdf5plugin.Zstd()),
+    "blosc": hdf5(chunks=(512, 5), **hdf5plugin.Blosc("lz4")),
+    "lz4": hdf5(chunks=(512, 5), **hdf5plugin.LZ4()),
     "hdf5 csr": hdf5(sp.csr_array(X)),
     "hdf5 untidy csr": hdf5(untidy(), chunks=(1024,), compression="gzip", shuffle=True),
     "hdf5 csc": hdf5(sp.csc_array(X), compression="lzf"),

@@ -2,8 +2,7 @@
 
 import errno
 import os
-import resource
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -48,7 +47,6 @@ def open_files(
     }
     own: dict[str, Any] = dict.fromkeys(beside)
     opener = _Opener(replace(options, **own), schema, resources, need_target and "target" not in beside)
-    _allow_open_files(2 * len(paths))
     with ExitStack() as stack:
         texts = [path for path, kind in zip(paths, formats, strict=True) if kind == "libsvm"]
         parsed = iter(opener.libsvm(texts))
@@ -100,7 +98,7 @@ class _Opener:
         if kind == "hdf5":
             from .hdf5 import Reader, open_hdf5
 
-            self.hdf5 = self.hdf5 or Reader(self._resources)
+            self.hdf5 = self.hdf5 or Reader(self._resources, reopen=True)
             return open_hdf5(path, self.options, self._model, self.hdf5, self._need_target)
         from .numpy_files import open_npy, open_npz
 
@@ -138,14 +136,6 @@ def _is_hdf5(path: str) -> bool:
         size = os.fstat(file.fileno()).st_size
         places = [0, *(1 << power for power in range(9, size.bit_length()))]
         return any(os.pread(file.fileno(), 8, place) == b"\x89HDF\r\n\x1a\n" for place in places)
-
-
-def _allow_open_files(count: int) -> None:
-    """Each compressed HDF5 file stays open, and the usual soft limit is only 1,024, or 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < count + 128:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + count, hard % 2**63), hard))
 
 
 def _attach(sources: list[Any], role: str, path: str) -> None:

@@ -1,7 +1,6 @@
 """What an HDF5 file holds, by the conventions of the program that wrote it."""
 
 from collections import deque
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -25,9 +24,7 @@ _ASIDE = ("layers", "obsm", "obsp", "raw", "uns", "var", "varm", "varp")
 def open_hdf5(
     path: str, options: ReadOptions, model: Schema | None, reader: Reader, need_target: bool
 ) -> Source:
-    with ExitStack() as stack:
-        file = stack.enter_context(open_file(path))
-        n_unmapped = reader.n_unmapped
+    with open_file(path) as file:
         try:
             entries = _entries(file, reader, [options.features, options.target, options.weights])
             source = Catalog(path, entries, options, model, need_target).source()
@@ -35,9 +32,7 @@ def open_hdf5(
             if getattr(error, "errno", None):
                 raise
             raise DataError(f"{path} is damaged, or holds what HDF5 cannot read: {error}") from error
-        source.layout = f"HDF5, {source.layout}"
-        if reader.n_unmapped > n_unmapped:  # mappings outlive the file
-            source.on_close = stack.pop_all().close
+    source.layout, source.on_close = f"HDF5, {source.layout}", reader.close
     return source
 
 

@@ -1,6 +1,7 @@
 """One HDF5 dataset as a stored array: mapped where that is safe, and decoded where it is not."""
 
 import os
+from functools import lru_cache, partial
 from typing import Any
 
 import h5py
@@ -9,21 +10,27 @@ import numpy as np
 from ..errors import DataError
 from ..resources import Resources
 from .chunk import Array
-from .hdf5_chunks import BandCache, Sliced, Tiled
+from .hdf5_chunks import BandCache, Handle, Sliced, Tiled
 from .stored import FLOAT64, Stored, float_type, map_file, stored
 
+_MOST_OPEN = 32  # datasets; an open file takes a descriptor and half a megabyte
 _NETCDF_UNWRITTEN = 9.969209968386869e36
 
 
 class Reader:
     """Opens datasets so that they share one cache, and each file one mapping."""
 
-    def __init__(self, resources: Resources):
+    def __init__(self, resources: Resources, reopen: bool = False):
+        """With `reopen`, the caller may close the files: they are opened again, a few at a time."""
         self.resources = resources
         self.files: list[str] = []  # all that are read, also through links
-        self.n_unmapped = 0  # arrays that need their file to stay open
         self._cache = BandCache(resources.memory // 4)
-        self._mappings: dict[tuple[int, int], Array] = {}
+        self._mappings: dict[tuple[int, ...], Array] = {}
+        self._reopen = lru_cache(_MOST_OPEN + 4 * resources.threads)(_reopened) if reopen else None
+
+    def close(self) -> None:
+        if self._reopen:
+            self._reopen.cache_clear()
 
     def numbers(self, dataset: h5py.Dataset, transposed: bool = False) -> Stored:
         if not dataset.id.valid:
@@ -53,20 +60,28 @@ class Reader:
         ):
             array = self._map(dataset, file.id.get_vfd_handle())
             return stored(array.T if transposed else array)
-        self.n_unmapped += 1
         self.require_parts(dataset)
+        handle: Handle = lambda: dataset  # noqa: E731
+        if self._reopen:
+            path = os.path.abspath(file.filename)
+            handle = partial(self._reopen, path, dataset.name, _identity(os.stat(path)))
         if dataset.chunks is None:
-            return Sliced(dataset, name, transposed)
-        return Tiled(
-            dataset, name, transposed, filters(dataset) if standard else None, self._cache, self.resources
-        )
+            return Sliced(dataset, handle, name, transposed)
+        pipeline = filters(dataset) if standard else None
+        return Tiled(dataset, handle, name, transposed, pipeline, self._cache, self.resources)
 
     def _map(self, dataset: h5py.Dataset, descriptor: int) -> Array:
         status, start = os.fstat(descriptor), dataset.id.get_offset()
         if start + dataset.nbytes > status.st_size:
             raise DataError(f"{label(dataset)} is truncated: it runs past the end of the file")
-        if (key := (status.st_dev, status.st_ino)) not in self._mappings:
-            self._mappings[key] = map_file(descriptor)
+        if (key := _identity(status)) not in self._mappings:
+            # A mapping of HDF5's own descriptor would keep its lock for as long as any chunk lived.
+            path = dataset.file.filename
+            if os.path.exists(path) and os.path.samestat(os.stat(path), status):
+                with open(path, "rb") as file:
+                    self._mappings[key] = map_file(file.fileno())
+            else:
+                self._mappings[key] = map_file(descriptor)
         return self._mappings[key][start : start + dataset.nbytes].view(dataset.dtype).reshape(dataset.shape)
 
     def require_parts(self, dataset: h5py.Dataset, depth: int = 0) -> None:
@@ -101,7 +116,7 @@ class Reader:
 def open_file(path: str) -> h5py.File:
     try:
         # Tiles are read whole, so HDF5's cache of them would only take memory.
-        return h5py.File(path, "r", rdcc_nbytes=0)
+        file = h5py.File(path, "r", rdcc_nbytes=0)
     except (FileNotFoundError, PermissionError):
         raise
     except OSError as error:
@@ -113,6 +128,22 @@ def open_file(path: str) -> h5py.File:
         if "truncated file" in str(error):
             raise DataError(f"{path} is truncated; copy or write it again") from None
         raise DataError(f"{path} cannot be read as HDF5: {error}") from None
+    # The cache of the index of tiles takes many times its nominal size.
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[1 << 16] * 3
+    file.id.set_mdc_config(cache)
+    return file
+
+
+def _reopened(path: str, name: str, identity: tuple[int, ...]) -> h5py.Dataset:
+    """A dataset, which keeps its file open for as long as it is referred to."""
+    if _identity(os.stat(path)) != identity:
+        raise DataError(f"{path} has changed since it was opened")
+    return open_file(path)[name]
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def label(item: h5py.HLObject) -> str:

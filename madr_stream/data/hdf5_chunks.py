@@ -9,8 +9,10 @@ import tempfile
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 from typing import IO, Any
 
@@ -27,8 +29,10 @@ from .stored import Stored, copy_into
 from .threads import in_order
 
 _OUR_FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
+_CODECS = {32001: "blosc", 32015: "zstd"}  # in numcodecs, which unlike HDF5 decodes outside any lock
 _SMALL_TILE = 4096  # bytes; below this HDF5's own loop is faster than ours
 Corner = tuple[int, ...]
+Handle = Callable[[], h5py.Dataset]  # opens the file again if need be
 
 
 class Sliced(Stored):
@@ -36,8 +40,8 @@ class Sliced(Stored):
 
     access, slow = "read through HDF5", True
 
-    def __init__(self, dataset: h5py.Dataset, name: str, transposed: bool):
-        self._dataset, self._name, self._transposed = dataset, name, transposed
+    def __init__(self, dataset: h5py.Dataset, handle: Handle, name: str, transposed: bool):
+        self._handle, self._name, self._transposed = handle, name, transposed
         self._order = slice(None, None, -1 if transposed else 1)
         self.shape, self.dtype = dataset.shape[self._order], dataset.dtype
 
@@ -45,8 +49,9 @@ class Sliced(Stored):
         return self._slice((slice(start, stop), Ellipsis))
 
     def _slice(self, where: tuple[Any, ...]) -> Array:
+        dataset = self._handle()
         try:
-            part: Array = self._dataset[where[self._order]]
+            part: Array = dataset[where[self._order]]
         except OSError as error:
             raise self._damaged(where[0].start, error) from None
         return part.T if self._transposed else part
@@ -91,6 +96,7 @@ class Tiled(Sliced):
     def __init__(
         self,
         dataset: h5py.Dataset,
+        handle: Handle,
         name: str,
         transposed: bool,
         filters: list[int] | None,
@@ -98,13 +104,16 @@ class Tiled(Sliced):
         resources: Resources,
     ):
         """`filters` is None if the stored bytes are not NumPy's."""
-        super().__init__(dataset, name, transposed)
+        super().__init__(dataset, handle, name, transposed)
         self._tile_shape, self._cache, self._threads = dataset.chunks[self._order], cache, resources.threads
         self.block = self._tile_shape[0]
         self._tile_bytes = math.prod(self._tile_shape) * self.dtype.itemsize
         resources.require(3 * self._tile_bytes, f"{name}, whose HDF5 chunks are {dataset.chunks},")
-        ours = filters is not None and set(filters) <= _OUR_FILTERS and self._tile_bytes >= _SMALL_TILE
+        others = set(filters or ()) - _OUR_FILTERS
+        ours = filters is not None and self._tile_bytes >= _SMALL_TILE and others <= set(_CODECS)
+        ours = ours and (not others or find_spec("numcodecs") is not None)
         self._filters = filters if ours else None
+        self._codecs = {code: import_module(f"numcodecs.{_CODECS[code]}") for code in others if ours}
         self._band_bytes = min(self.block, self.shape[0]) * self.width * self.dtype.itemsize
         self._in_cache = max(self._band_bytes, self._tile_bytes) * (self._threads + 2) <= cache.capacity
         self._threads = max(1, min(self._threads, resources.memory // (6 * self._tile_bytes)))
@@ -179,14 +188,15 @@ class Tiled(Sliced):
     def _tile(self, corner: Corner) -> Array:
         """A tile. One at an edge may be cut to the dataset's shape, or not."""
         if self._filters is not None:
+            dataset = self._handle()
             try:
-                skipped, data = self._dataset.id.read_direct_chunk(corner[self._order])
+                skipped, data = dataset.id.read_direct_chunk(corner[self._order])
             except (OSError, RuntimeError, ValueError, MemoryError):
                 pass  # never written: HDF5 supplies the fill value, or else reports the damage
             else:
                 try:
                     tile = self._unfilter(data, skipped).reshape(self._tile_shape[self._order])
-                except (zlib.error, ValueError) as error:
+                except (zlib.error, ValueError, RuntimeError) as error:
                     raise self._damaged(corner[0], error) from None
                 return tile.T if self._transposed else tile
         return self._slice(tuple(slice(at, at + n) for at, n in zip(corner, self._tile_shape, strict=True)))
@@ -202,6 +212,11 @@ class Tiled(Sliced):
                 whole = len(data) - len(data) % self.dtype.itemsize
                 unshuffle(planes[:whole], data[:whole], self.dtype.itemsize)
                 data[whole:] = planes[whole:]
+            elif code in self._codecs:
+                # Blosc trusts the size in its header.
+                if _CODECS[code] == "blosc" and not 16 <= int.from_bytes(data[12:16], "little") <= len(data):
+                    raise ValueError("a Blosc block is cut off")
+                data = self._codecs[code].decompress(data)
             else:
                 data, checksum = memoryview(data)[:-4], bytes(data[-4:])
                 if fletcher32(data) != int.from_bytes(checksum, "little"):
