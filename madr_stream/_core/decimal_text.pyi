@@ -1,0 +1,3 @@
+from ..data.chunk import Array
+
+def format_rows(table: Array, separator: bytes) -> memoryview: ...

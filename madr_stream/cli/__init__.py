@@ -1,0 +1,90 @@
+"""The command line. Each command is a module with `add_arguments` and `run`; its docstring is its help."""
+
+import gc
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..errors import BudgetError, DataError, ParameterError
+from .options import Parser
+from .report import complain
+
+COMMANDS = ("train", "predict", "evaluate", "info")
+FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code. Without `argv`, it is the whole job of this process."""
+    if argv is None:
+        _take_over_process()
+    words = sys.argv[1:] if argv is None else argv
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: complain("warning", message)
+            arguments = _parser(words).parse_args(words or ["--help"])
+            arguments.run(arguments)
+            sys.stdout.flush()
+        return 0
+    except SystemExit as stop:
+        return int(stop.code or 0) if words else BAD_USAGE
+    except KeyboardInterrupt:
+        complain("stopped", "interrupted")
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader has all that it wants, as with `| head`
+        return 0
+    except ParameterError as error:
+        complain("error", error)
+        return BAD_USAGE
+    except (DataError, BudgetError, ImportError) as error:
+        complain("error", error)
+    except OSError as error:
+        complain(
+            "error", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        )
+    except MemoryError:
+        complain("error", "the machine ran out of memory; lower --memory")
+    finally:
+        if argv is None:
+            _drop_unwritable_output()
+    return FAILED
+
+
+def _parser(words: Sequence[str]) -> Parser:
+    parser = Parser(
+        prog="madr-stream", description="Certified support vector regression on files of any size."
+    )
+    if "--version" in words:
+        from importlib.metadata import version
+
+        parser.version = f"madr-stream {version('madr-stream')}"  # type: ignore[attr-defined]
+    parser.add_argument("--version", action="version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in words[:1] if words and words[0] in COMMANDS else COMMANDS:
+        module = import_module(f"{__name__}.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    return parser
+
+
+def _take_over_process() -> None:
+    gc.freeze()  # or the collector walks all of NumPy and SciPy again, now and at exit
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup has its way
+            signal.signal(
+                number, lambda number, _: sys.exit(128 + number)
+            )  # unwinding removes unfinished files
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again at exit, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,64 @@
+"""Opening a command's inputs, and checking its outputs before the work starts."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+
+from ..data import Dataset, ReadOptions, Schema, open_files
+from ..errors import ParameterError
+from ..model_file import is_model_file
+from ..output import atomic_output
+from ..progress import Monitor
+from ..resources import Resources
+from .options import Arguments
+from .report import monitor
+
+
+class _Rehearsal(Exception):
+    pass
+
+
+@contextmanager
+def reading(
+    arguments: Arguments, label: str, schema: Schema | None = None, need_target: bool = True
+) -> Iterator[tuple[Dataset, Monitor]]:
+    """The data that the options of `add_data` describe, and a progress bar for it."""
+    settings = {each.name: getattr(arguments, each.name) for each in fields(ReadOptions)}
+    features = arguments.features
+    settings["features"] = features and (features[0] if len(features) == 1 else tuple(features))
+    options = ReadOptions(**{**settings, "drop": tuple(arguments.drop)})
+    resources = Resources.parse(arguments.memory, arguments.n_jobs)
+    with (
+        monitor(label) as progress,
+        open_files(arguments.data, options, resources, schema, need_target) as dataset,
+    ):
+        for name in ("output", "plot"):  # only now is it known which files the data links to
+            if path := getattr(arguments, name, None):
+                check_output(path, dataset.files)
+        progress.begin(dataset.n_rows)
+        yield dataset, progress
+
+
+def check_output(path: str, inputs: Iterable[str]) -> None:
+    """Fail now if writing would fail, or would replace an input."""
+    with (
+        suppress(_Rehearsal),
+        atomic_output(path, ["/dev/stdin" if name == "-" else name for name in inputs]),
+    ):
+        raise _Rehearsal
+
+
+def model_output(arguments: Arguments) -> str:
+    """Where the model goes, checked."""
+    name = "stdin" if arguments.data[0] == "-" else os.path.basename(arguments.data[0])
+    stem, suffix = os.path.splitext(name)
+    if suffix.lower() in (".gz", ".bz2", ".xz"):
+        stem = os.path.splitext(stem)[0]
+    path = f"{stem}.madr" if arguments.output is None else arguments.output
+    check_output(path, arguments.data)
+    if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+        raise ParameterError(f"a model must go to an ordinary file, not to {path}")
+    if os.path.exists(path) and os.path.getsize(path) and not is_model_file(path):
+        raise ParameterError(f"{path} exists and is not a model; remove it, or choose another name with -o")
+    return path

@@ -1,0 +1,113 @@
+"""Describe a model, or a data file and how it will be read."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from ..data.source import listing
+from ..errors import ParameterError
+from ..estimators.parameters import COUNT
+from ..model import Model
+from ..model_file import is_model_file, read_model
+from .files import reading
+from .options import Arguments, Parser, add_data, add_json, parse_value
+from .report import Lines, counted, figure, fit_facts, fit_lines, show, show_table
+
+
+def add_arguments(parser: Parser) -> None:
+    add_json(parser)
+    parser.add_argument(
+        "--top",
+        type=lambda text: parse_value([COUNT], text),
+        default=10,
+        metavar="N",
+        help="how many coefficients to show (default: 10)",
+    )
+    add_data(parser, "FILE", "a model, or the files of one data set")
+
+
+def run(arguments: Arguments) -> None:
+    path, *others = arguments.data
+    if not (path.endswith(".madr") or (os.path.isfile(path) and is_model_file(path))):
+        _describe_data(arguments)
+    elif others:
+        raise ParameterError(f"{path} is a model, and info describes one at a time")
+    else:
+        _describe_model(read_model(path), arguments)
+
+
+def _describe_data(arguments: Arguments) -> None:
+    with reading(arguments, "reading", need_target=False) as (dataset, _):
+        facts = dataset.describe()
+    lacking = next((source for source in dataset.sources if source.n_rows and not source.has_target), None)
+    base = facts["zero_based"]
+    lines = {
+        "data": dataset.name,
+        "rows": facts["rows"],
+        "features": facts["features"],
+        "stored values": facts["values"] if facts["sparse"] else None,
+        "dataset": facts["dataset"],
+        "columns": facts["feature_names"] and listing(facts["feature_names"], show=str),
+        "first index": None if base is None else int(not base),
+        "target": f"none ({lacking.no_target})" if lacking else facts["target"],
+        "weights": facts["weights"],
+        "layout": facts["layout"],
+        "read": facts["read"],
+        "tip": "after `madr-stream convert`, it reads much faster" if facts["convert_helps"] else None,
+    }
+    show(arguments.json, facts, lines.items())
+
+
+def _describe_model(model: Model, arguments: Arguments) -> None:
+    schema, kernel = model.schema, model.features.kernel
+    largest = None if kernel else _largest_coefficients(model, arguments.top)
+    facts = {
+        "rows": model.summary.rows,
+        "features": schema.n_features,
+        "target": schema.target,
+        "feature_names": schema.feature_names,
+        **fit_facts(model),
+        "parameters": model.parameters,
+        "landmarks": kernel and kernel.landmarks.n_rows,
+        "gamma": kernel and kernel.gamma,
+        "intercept": model.prediction.intercept,
+        "coefficients": largest,
+    }
+    show(arguments.json, facts, _model_lines(model, arguments.data[0]))
+    if largest and not arguments.json:
+        print(
+            f"\nThe {len(largest):,} largest of {counted(schema.n_features, 'coefficient')}, in the data's units:"
+        )
+        show_table((f"  {each['column']}", f"{each['coefficient']: .6g}") for each in largest)
+
+
+def _model_lines(model: Model, path: str) -> Lines:
+    schema, kernel = model.schema, model.features.kernel
+    idle = {"memory", "n_jobs", "verbose", "warm_start"}
+    idle |= {"gamma", "n_components"} if kernel is None else set()
+    idle |= {"degree", "coef0"} if kernel is None or kernel.name != "poly" else set()
+    settings = {name: value for name, value in model.parameters.items() if value is not None}
+    yield "model", path
+    yield "trained on", f"{counted(model.summary.rows, 'row')}, {counted(schema.n_features, 'feature')}"
+    yield "target", schema.target
+    yield (
+        "settings",
+        " ".join(f"{name}={figure(value)}" for name, value in settings.items() if name not in idle),
+    )
+    yield from fit_lines(model)
+    yield "gamma", kernel and kernel.gamma
+    yield "intercept", model.prediction.intercept
+
+
+def _largest_coefficients(model: Model, count: int) -> list[dict[str, Any]]:
+    """A column without a name goes by its index, as LIBSVM text wrote it or else from 0."""
+    coef, names, first = (
+        np.asarray(model.prediction.coef),
+        model.schema.feature_names,
+        model.schema.zero_based is False,
+    )
+    return [
+        {"column": names[j] if names else j + first, "coefficient": float(coef[j])}
+        for j in np.argsort(-np.abs(coef), kind="stable")[:count].tolist()
+    ]

@@ -1,0 +1,100 @@
+"""What the commands print: results to standard output, all else to standard error."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..data import Dataset
+from ..model import Model
+from ..progress import Monitor, ProgressBar
+
+Lines = Iterable[tuple[str, Any]]
+
+
+def monitor(label: str) -> Monitor:
+    """A bar on a terminal, unless there is no label."""
+    return ProgressBar(label, leave=False) if label and sys.stderr.isatty() else Monitor()
+
+
+def printable(text: object) -> str:
+    """With control characters spelled out, so that no name from a file can command the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def complain(kind: str, message: object) -> None:
+    erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(f"{erase_bar}madr-stream: {kind}: {printable(message)}", file=sys.stderr)
+
+
+def show(as_json: bool, facts: dict[str, Any], lines: Lines) -> None:
+    """The facts for a program, or the lines for a person. A line without a value is left out."""
+    if as_json:
+        print(json.dumps(_finite(facts)))
+    else:
+        show_table(line for line in lines if line[1] is not None)
+
+
+def show_table(rows: Iterable[Sequence[Any]]) -> None:
+    cells = [[printable(figure(value)) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def figure(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def data_facts(dataset: Dataset) -> dict[str, Any]:
+    """For a data set that has been read to its end. `rows` leaves out those that were dropped."""
+    return {
+        "rows": dataset.n_rows - dataset.n_dropped,
+        "dropped": dataset.n_dropped,
+        "features": dataset.n_features,
+        "target": dataset.schema.target if dataset.has_target else None,
+    }
+
+
+def data_lines(dataset: Dataset) -> Lines:
+    rows, features = (
+        counted(dataset.n_rows - dataset.n_dropped, "row"),
+        counted(dataset.n_features, "feature"),
+    )
+    yield "data", f"{dataset.name}: {rows}, {features}"
+    yield "dropped", f"{counted(dataset.n_dropped, 'row')} with missing values" if dataset.n_dropped else None
+    yield "target", dataset.schema.target if dataset.has_target else None
+    yield "weights", dataset.schema.weights if any(each.has_weights for each in dataset.sources) else None
+
+
+def fit_facts(model: Model) -> dict[str, Any]:
+    names = ("passes", "objective", "duality_gap", "converged", "epsilon")
+    summary = {name: getattr(model.summary, name) for name in names}
+    return {"kind": model.kind, "solver": model.parameters["solver"], **summary}
+
+
+def fit_lines(model: Model) -> Lines:
+    summary, kernel, settings = model.summary, model.features.kernel, model.parameters
+    form = f"{kernel.name} kernel on {counted(kernel.landmarks.n_rows, 'landmark')}" if kernel else "linear"
+    yield "fit", f"{model.kind}, {form}, {counted(summary.passes, 'pass', 'passes')} of {settings['solver']}"
+    yield "objective", summary.objective
+    if summary.duality_gap is not None:
+        verdict = "certified within" if summary.converged else "NOT within"
+        yield "duality gap", f"{summary.duality_gap:.2g}, {verdict} tol {settings['tol']:g}"
+    yield "epsilon", summary.epsilon
+    if settings["coverage"]:
+        yield "intervals", f"calibrated to cover {100 * settings['coverage']:g}% of rows"
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

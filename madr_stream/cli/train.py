@@ -1,0 +1,43 @@
+"""Train a model, and save it."""
+
+import time
+from typing import Any
+
+from ..data import Dataset
+from ..estimators import ESTIMATORS
+from ..estimators.base import shortfall
+from ..model import Model
+from ..model_file import save_model
+from .files import model_output, reading
+from .options import Arguments, Parser, add_data, add_json, add_parameters, chosen_parameters
+from .report import complain, data_facts, data_lines, fit_facts, fit_lines, show
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("-o", "--output", metavar="MODEL", help="default: the first file's stem, with .madr")
+    add_json(parser)
+    add_parameters(parser)
+    add_data(parser)
+
+
+def run(arguments: Arguments) -> None:
+    started = time.perf_counter()
+    estimator = ESTIMATORS[arguments.model](**chosen_parameters(arguments))
+    estimator.recipe()  # bad settings are refused before any data is read
+    arguments.output = model_output(arguments)
+    with reading(arguments, "training") as (dataset, progress):
+        model = estimator.fit_dataset(dataset, progress).model_
+    save_and_report(arguments, model, dataset, started)
+
+
+def save_and_report(
+    arguments: Arguments, model: Model, dataset: Dataset, started: float, **more: Any
+) -> None:
+    """`started` is a reading of `time.perf_counter`, and `more` joins the JSON object."""
+    save_model(model, arguments.output, dataset.files)
+    seconds = time.perf_counter() - started
+    if model.summary.converged is False:
+        complain("warning", shortfall(model))
+    facts = {**data_facts(dataset), **fit_facts(model), "seconds": seconds, "model": arguments.output, **more}
+    ending = ("time", f"{seconds:.2f} s"), ("model", arguments.output)
+    show(arguments.json, facts, [*data_lines(dataset), *fit_lines(model), *ending])
