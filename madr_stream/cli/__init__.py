@@ -13,7 +13,7 @@ from ..errors import BudgetError, DataError, ParameterError
 from .options import Parser
 from .report import complain
 
-COMMANDS = ("train", "predict", "evaluate", "info")
+COMMANDS = ("train", "predict", "evaluate", "info", "convert", "export", "demo")
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 

@@ -3,23 +3,32 @@
 from ..metrics import Scoring
 from ..model_file import read_model
 from ..passes import Passes
-from .files import reading
-from .options import Arguments, Parser, add_data, add_json
-from .report import data_facts, data_lines, show
+from ..plots import FitHistograms
+from .files import check_plot_output, reading
+from .options import Arguments, Parser, add_data, add_json, add_plot
+from .report import counted, data_facts, data_lines, printable, show
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL")
     add_json(parser)
+    add_plot(parser, "predicted against actual, and the residuals")
     add_data(parser)
 
 
 def run(arguments: Arguments) -> None:
     model = read_model(arguments.model)
+    check_plot_output(arguments, arguments.model)
     scoring = Scoring(model)
     with (
         reading(arguments, "scoring", model.schema) as (dataset, progress),
         Passes(dataset, dataset.resources, progress.rows_done) as passes,
     ):
-        scores = scoring.scores(passes.run([scoring])[0])
-    show(arguments.json, data_facts(dataset) | scores, [*data_lines(dataset), *scores.items()])
+        histograms = FitHistograms.over(model, dataset) if arguments.plot else None
+        sums, *counts = passes.run([scoring, histograms] if histograms else [scoring])
+    scores, facts = scoring.scores(sums), data_facts(dataset)
+    show(arguments.json, facts | scores, [*data_lines(dataset), *scores.items()])
+    if histograms:
+        title = f"{counted(facts['rows'], 'row')}: RMSE {scores['rmse']:.4g}, R² {scores['r2']:.3f}"
+        title += f", {scores['coverage']:.1%} within the interval"
+        histograms.plot(counts[0], arguments.plot, title, printable(facts["target"] or "target"))

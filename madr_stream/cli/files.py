@@ -62,3 +62,14 @@ def model_output(arguments: Arguments) -> str:
     if os.path.exists(path) and os.path.getsize(path) and not is_model_file(path):
         raise ParameterError(f"{path} exists and is not a model; remove it, or choose another name with -o")
     return path
+
+
+def check_plot_output(arguments: Arguments, *other_inputs: str) -> None:
+    if arguments.plot is None:
+        return
+    from ..plots import check_plot
+
+    check_plot(arguments.plot)
+    check_output(arguments.plot, [*arguments.data, *other_inputs])
+    if "output" in arguments and os.path.realpath(arguments.plot) == os.path.realpath(arguments.output):
+        raise ParameterError(f"the plot and the model cannot both go to {arguments.plot}")

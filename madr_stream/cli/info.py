@@ -7,23 +7,16 @@ import numpy as np
 
 from ..data.source import listing
 from ..errors import ParameterError
-from ..estimators.parameters import COUNT
 from ..model import Model
 from ..model_file import is_model_file, read_model
 from .files import reading
-from .options import Arguments, Parser, add_data, add_json, parse_value
-from .report import Lines, counted, figure, fit_facts, fit_lines, show, show_table
+from .options import Arguments, Parser, add_data, add_json, count
+from .report import Lines, counted, figure, file_names, fit_facts, fit_lines, show, show_table, why_no_target
 
 
 def add_arguments(parser: Parser) -> None:
     add_json(parser)
-    parser.add_argument(
-        "--top",
-        type=lambda text: parse_value([COUNT], text),
-        default=10,
-        metavar="N",
-        help="how many coefficients to show (default: 10)",
-    )
+    parser.add_argument("--top", type=count, default=10, metavar="N", help="coefficients shown (default: 10)")
     add_data(parser, "FILE", "a model, or the files of one data set")
 
 
@@ -40,17 +33,16 @@ def run(arguments: Arguments) -> None:
 def _describe_data(arguments: Arguments) -> None:
     with reading(arguments, "reading", need_target=False) as (dataset, _):
         facts = dataset.describe()
-    lacking = next((source for source in dataset.sources if source.n_rows and not source.has_target), None)
     base = facts["zero_based"]
     lines = {
-        "data": dataset.name,
+        "data": file_names(dataset),
         "rows": facts["rows"],
         "features": facts["features"],
         "stored values": facts["values"] if facts["sparse"] else None,
         "dataset": facts["dataset"],
         "columns": facts["feature_names"] and listing(facts["feature_names"], show=str),
         "first index": None if base is None else int(not base),
-        "target": f"none ({lacking.no_target})" if lacking else facts["target"],
+        "target": facts["target"] if dataset.has_target else f"none; {why_no_target(dataset)}",
         "weights": facts["weights"],
         "layout": facts["layout"],
         "read": facts["read"],
@@ -76,9 +68,7 @@ def _describe_model(model: Model, arguments: Arguments) -> None:
     }
     show(arguments.json, facts, _model_lines(model, arguments.data[0]))
     if largest and not arguments.json:
-        print(
-            f"\nThe {len(largest):,} largest of {counted(schema.n_features, 'coefficient')}, in the data's units:"
-        )
+        print("\nThe largest coefficients, in the data's units:")
         show_table((f"  {each['column']}", f"{each['coefficient']: .6g}") for each in largest)
 
 
@@ -87,27 +77,22 @@ def _model_lines(model: Model, path: str) -> Lines:
     idle = {"memory", "n_jobs", "verbose", "warm_start"}
     idle |= {"gamma", "n_components"} if kernel is None else set()
     idle |= {"degree", "coef0"} if kernel is None or kernel.name != "poly" else set()
-    settings = {name: value for name, value in model.parameters.items() if value is not None}
+    given = [(name, value) for name, value in model.parameters.items() if value is not None]
+    settings = [f"{name}={figure(value)}" for name, value in given if name not in idle]
     yield "model", path
     yield "trained on", f"{counted(model.summary.rows, 'row')}, {counted(schema.n_features, 'feature')}"
     yield "target", schema.target
-    yield (
-        "settings",
-        " ".join(f"{name}={figure(value)}" for name, value in settings.items() if name not in idle),
-    )
+    yield "settings", " ".join(settings)
     yield from fit_lines(model)
     yield "gamma", kernel and kernel.gamma
     yield "intercept", model.prediction.intercept
 
 
-def _largest_coefficients(model: Model, count: int) -> list[dict[str, Any]]:
+def _largest_coefficients(model: Model, top: int) -> list[dict[str, Any]]:
     """A column without a name goes by its index, as LIBSVM text wrote it or else from 0."""
-    coef, names, first = (
-        np.asarray(model.prediction.coef),
-        model.schema.feature_names,
-        model.schema.zero_based is False,
-    )
+    coef, names = np.asarray(model.prediction.coef), model.schema.feature_names
+    first = int(model.schema.zero_based is False)
     return [
         {"column": names[j] if names else j + first, "coefficient": float(coef[j])}
-        for j in np.argsort(-np.abs(coef), kind="stable")[:count].tolist()
+        for j in np.argsort(-np.abs(coef), kind="stable")[:top].tolist()
     ]

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from ..errors import ParameterError
 from ..estimators import ESTIMATORS, Estimator
-from ..estimators.parameters import Rule
+from ..estimators.parameters import COUNT, Rule
 
 Arguments = argparse.Namespace
 _RESOURCES = ("memory", "n_jobs")
@@ -27,6 +27,10 @@ class Parser(argparse.ArgumentParser):
 
 def add_json(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_plot(parser: Parser, what: str) -> None:
+    parser.add_argument("--plot", metavar="FILE", help=f"draw {what}, as .png, .svg or .pdf")
 
 
 def add_data(parser: Parser, metavar: str = "DATA", help: str = "") -> None:
@@ -86,6 +90,10 @@ def parse_value(rules: Iterable[Rule], text: str) -> Any:
             if rule.accepts(value := rule.parse(text)):
                 return value
     raise argparse.ArgumentTypeError(f"must be {rule.expected}, not {text!r}")
+
+
+def count(text: str) -> int:
+    return parse_value([COUNT], text)
 
 
 def _add_parameter(group: Any, by_kind: Mapping[str, Field[Any]], default: Any = argparse.SUPPRESS) -> None:

@@ -85,7 +85,7 @@ class _Writer:
         shape = (self._passes.n_rows, 3) if self._interval else (self._passes.n_rows,)
         header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        file.writelines(self._parts(memoryview))
+        file.writelines(self._parts(lambda table: table.data))
 
     def hdf5(self, path: str) -> None:
         layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..data import Dataset
+from ..data.source import listing
 from ..model import Model
 from ..progress import Monitor, ProgressBar
 
@@ -51,6 +52,16 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def file_names(dataset: Dataset) -> str:
+    return listing(["standard input" if path == "-" else path for path in dataset.paths], 3, str)
+
+
+def why_no_target(dataset: Dataset) -> str:
+    return next(
+        f"{each.name}: {each.no_target}" for each in dataset.sources if each.n_rows and not each.has_target
+    )
+
+
 def data_facts(dataset: Dataset) -> dict[str, Any]:
     """For a data set that has been read to its end. `rows` leaves out those that were dropped."""
     return {
@@ -66,7 +77,7 @@ def data_lines(dataset: Dataset) -> Lines:
         counted(dataset.n_rows - dataset.n_dropped, "row"),
         counted(dataset.n_features, "feature"),
     )
-    yield "data", f"{dataset.name}: {rows}, {features}"
+    yield "data", f"{rows}, {features} from {file_names(dataset)}"
     yield "dropped", f"{counted(dataset.n_dropped, 'row')} with missing values" if dataset.n_dropped else None
     yield "target", dataset.schema.target if dataset.has_target else None
     yield "weights", dataset.schema.weights if any(each.has_weights for each in dataset.sources) else None

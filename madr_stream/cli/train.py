@@ -1,21 +1,24 @@
 """Train a model, and save it."""
 
+import os
 import time
 from typing import Any
 
 from ..data import Dataset
+from ..errors import ParameterError
 from ..estimators import ESTIMATORS
 from ..estimators.base import shortfall
 from ..model import Model
 from ..model_file import save_model
-from .files import model_output, reading
-from .options import Arguments, Parser, add_data, add_json, add_parameters, chosen_parameters
-from .report import complain, data_facts, data_lines, fit_facts, fit_lines, show
+from .files import check_plot_output, model_output, reading
+from .options import Arguments, Parser, add_data, add_json, add_parameters, add_plot, chosen_parameters
+from .report import complain, data_facts, data_lines, fit_facts, fit_lines, printable, show
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("-o", "--output", metavar="MODEL", help="default: the first file's stem, with .madr")
     add_json(parser)
+    add_plot(parser, "the duality gap by pass")
     add_parameters(parser)
     add_data(parser)
 
@@ -25,9 +28,16 @@ def run(arguments: Arguments) -> None:
     estimator = ESTIMATORS[arguments.model](**chosen_parameters(arguments))
     estimator.recipe()  # bad settings are refused before any data is read
     arguments.output = model_output(arguments)
+    if arguments.plot and estimator.solver == "asgd":
+        raise ParameterError("--plot draws the duality gap, which --solver asgd does not compute")
+    check_plot_output(arguments)
     with reading(arguments, "training") as (dataset, progress):
         model = estimator.fit_dataset(dataset, progress).model_
     save_and_report(arguments, model, dataset, started)
+    if arguments.plot:
+        from ..plots import plot_gaps
+
+        plot_gaps(model, arguments.plot, printable(os.path.basename(arguments.output)))
 
 
 def save_and_report(

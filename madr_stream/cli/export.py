@@ -1,0 +1,35 @@
+"""Write a model as a LIBLINEAR or LIBSVM model file."""
+
+import shlex
+from dataclasses import asdict
+
+from ..data.source import listing
+from ..export import export_model
+from ..model_file import read_model
+from .options import Arguments, Parser, add_json
+from .report import show
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE")
+    parser.add_argument("--format", choices=("liblinear", "libsvm"), help="default: libsvm only for a kernel")
+    add_json(parser)
+
+
+def run(arguments: Arguments) -> None:
+    model, path = read_model(arguments.model), arguments.output
+    exported = export_model(model, path, arguments.format, [arguments.model])
+    program = "liblinear-predict" if exported.format == "liblinear" else "svm-predict"
+    use = f"{program} {'SCALED' if exported.range_file else 'DATA'} {shlex.quote(path)} OUT"
+    if exported.range_file:
+        use = f"svm-scale -r {shlex.quote(exported.range_file)} DATA > SCALED; {use}"
+    names = model.schema.feature_names
+    lines = {
+        "output": f"{path}, in {exported.format.upper()}'s format",
+        "range file": exported.range_file,
+        "first index": exported.first_index,
+        "columns": names and listing(names, show=str),
+        "use": use,
+    }
+    show(arguments.json, {"output": path, **asdict(exported), "feature_names": names}, lines.items())

@@ -1,0 +1,1 @@
+from cli_helpers import cli  # noqa: F401
