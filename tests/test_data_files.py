@@ -44,6 +44,7 @@ def assert_rows(found, matrix=X, y=Y):
         ({"set/features": X, "set/targets": Y[None], "set/id": W}, {}),
         ({"table": X, "price": Y, "mean": X[0], "names": [b"a"] * 600}, {}),
         ({"X_train": X + 1, "y_train": W, "X_test": X, "y_test": Y}, {"features": "X_test"}),
+        ({"values": X, "features": [b"a"] * 4, "y": Y, "labels": [b"a"] * 600}, {}),
         ({"X": X, "y": W, "a/b": Y}, {"target": "/a/b"}),
         (dict(FRAME.items()), {"features": "a,b,c,d", "target": "price"}),
         (
@@ -241,6 +242,17 @@ def test_pandas_columns_go_by_name(path, kind):
             open_dataset(path, target="price", drop=dropped)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["fixed", "table"])
+@pytest.mark.parametrize("target", [FRAME["price"], FRAME[["price"]]])
+def test_a_target_beside_a_frame_is_not_taken_from_its_columns(path, kind, target):
+    FRAME[list("abcd")].to_hdf(path, key="X", format=kind)
+    target.to_hdf(path, key="y", format=kind)
+    for options in ({}, {"target": "y"}):
+        assert_rows(read_file(path, **options))
+    assert_rows(read(path, schema=open_dataset(path).schema))
+
+
 def test_several_files_must_agree(path, tmp_path):
     write(path, t=FRAME.to_records(index=False))
     other = write(tmp_path / "other.h5", t=FRAME[["price", *"dcba"]].to_records(index=False))
@@ -294,7 +306,7 @@ for name in sys.argv[1:]:
     given = np.load(name, mmap_mode="r") if name.endswith(".npy") else name
     with as_dataset(given, resources=Resources(16 << 20, 2), need_target=False) as dataset:
         for _ in range(2):
-            assert sum(chunk.values.sum(dtype=float) for chunk in dataset.chunks(threads=2)) == dataset.n_values
+            assert sum(c.values.sum(dtype=float) for c in dataset.chunks(threads=2)) == dataset.n_values
             dataset.reuse()
 print(kilobytes("VmHWM") - before)
 """

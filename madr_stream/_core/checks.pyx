@@ -8,6 +8,12 @@ from libc.string cimport memcpy
 from posix.mman cimport MADV_DONTNEED, MADV_WILLNEED, MAP_FAILED, MAP_SHARED, PROT_READ, madvise, mmap, munmap
 
 cdef extern from "<sys/mman.h>" nogil:
+    """
+    #ifndef MADV_HUGEPAGE
+    #define MADV_HUGEPAGE -1
+    #endif
+    """
+    int MADV_HUGEPAGE
     int mincore(void *address, size_t length, void *resident)
 
 ctypedef fused real:
@@ -189,12 +195,14 @@ cdef class Mapping:
 
     cdef void *address
     cdef size_t size
+    cdef readonly bint huge  # the system reads it in huge pages, and ahead by itself
 
-    def __cinit__(self, int descriptor, size_t size):
+    def __cinit__(self, int descriptor, size_t size, bint huge):
         cdef void *address = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0)
         if address == MAP_FAILED:
             PyErr_SetFromErrno(OSError)
         self.address, self.size = address, size
+        self.huge = huge and madvise(address, size, MADV_HUGEPAGE) == 0
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         PyBuffer_FillInfo(view, self, self.address, self.size, 1, flags)

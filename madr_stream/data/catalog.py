@@ -13,7 +13,7 @@ from .matrix import CsrSource, DenseSource, MatrixSource, TableSource
 from .roles import choose_roles
 from .selection import chosen_columns
 from .source import ReadOptions, Schema, Source, listing
-from .stored import Pick, Stored
+from .stored import Columns, Pick, Stored
 
 _FEATURES = ("x", "data", "features")
 _TARGETS = ("y", "label", "labels", "target", "targets")
@@ -165,20 +165,13 @@ class Catalog:
             return name, ""
         taken = (*features.split(","), self._lookup(self._options.weights))
         others = [name for name in self._entries if name not in taken and _base(name) != _WEIGHTS]
-        # "X_train" goes with "y_train", and "train_x" with "train_y".
-        stem = "|".join(_FEATURES)
-        paired = {
-            _sibling(
-                features, re.sub(rf"^({stem})(?=[^a-z]|train|test|val|$)|(?<=[^a-z])({stem})$", word, base)
-            )
-            for word in _TARGETS
-            for base in [_base(features)]
-        }
-        named = [name for name in others if _sibling(name, _base(name)) in paired]
-        named = named or [name for name in others if name in {_sibling(features, word) for word in _TARGETS}]
+        named = self._paired(features, others)
         fitting = [name for name in others if self._entries[name].length == matrix.shape[0]]
         guessable = [name for name in fitting if self._entries[name].guessable]
-        if len(found := named or guessable) == 1:
+        found = [name for name in named if self._entries[name].kind != "refused"] or named or guessable
+        if len(found) == 1 and self._entries[found[0]].kind == "refused":
+            return None, f"{found[0]} {self._entries[found[0]].layout}; choose another target with --target"
+        if len(found) == 1:
             return found[0], ""
         if found or fitting:
             return None, f"the target could be any of {self._shapes(found or fitting)}; choose with --target"
@@ -187,6 +180,16 @@ class Catalog:
             f"there is no target, since no vector of numbers has {matrix.shape[0]} elements{hint}; "
             "give one with --target, which may also be a .npy file"
         )
+
+    def _paired(self, features: str, names: list[str]) -> list[str]:
+        """The usual names of a target, beside these features. "X_train" goes with "y_train"."""
+        stem = "|".join(_FEATURES)
+        pattern = rf"^({stem})(?=[^a-z]|train|test|val|$)|(?<=[^a-z])({stem})$"
+        beside = [name for name in names if name != features and _sibling(name, "") == _sibling(features, "")]
+        paired = {re.sub(pattern, word, _base(features)) for word in _TARGETS}
+        return [name for name in beside if _base(name) in paired] or [
+            n for n in beside if _base(n) in _TARGETS
+        ]
 
     def _remembered(self, role: str, features: str) -> str | None:
         """The model's name for this vector, unless other features than the model's were chosen here."""
@@ -197,10 +200,16 @@ class Catalog:
 
     def _vector(self, name: str, matrix: Entry) -> Stored:
         entry = self._usable(name)
+        if entry.kind == "table" and entry.shape[0] == matrix.shape[0]:
+            (_, pick), *others = entry.open()
+            if others or isinstance(pick, str):
+                raise DataError(f"{self._path}: {name} must have one column, of numbers")
+            return Columns([pick])
         if entry.length != matrix.shape[0]:
+            hint = "; are the features stored transposed?" if matrix.shape[1:] == (entry.length,) else ""
             raise DataError(
                 f"{self._path}: the features have {matrix.shape[0]} rows, but {name} has the shape "
-                f"{entry.shape}; it must hold one number for each row"
+                f"{entry.shape}; it must hold one number for each row{hint}"
             )
         vector: Stored = entry.open(entry.shape[0] != entry.length)
         return vector
@@ -222,6 +231,11 @@ class Catalog:
         table: Table = entry.open()
         place, names = f"{self._path}: {name}" if name else self._path, [column for column, _ in table]
         options = self._options if entry.layout == _JOINED else replace(self._options, features=asked)
+        if entry.layout != _JOINED and (self._need_target or not self._model):
+            for role, key in self._vectors_beside(name, names).items():
+                table.append((key, (self._vector(key, entry), 0)))
+                names.append(key)
+                options = replace(options, **{role: key})  # type: ignore[arg-type]
         text = {j for j, (_, pick) in enumerate(table) if isinstance(pick, str)}
         roles = choose_roles(place, names, options, self._model, text_columns=text)
         for j in text.intersection(roles.used):
@@ -235,6 +249,27 @@ class Catalog:
         source = TableSource(place, schema, [picks[j] for j in roles.features], y, weights)
         source.layout = entry.layout
         return source
+
+    def _vectors_beside(self, table: str, columns: list[str]) -> dict[str, str]:
+        """A target and weights that are stored beside a table, rather than among its columns."""
+        usual = {
+            "target": self._paired(table, [n for n, entry in self._entries.items() if entry.guessable]),
+            "weights": [name for name in self._entries if name == _sibling(table, _WEIGHTS)],
+        }
+        found = {}
+        for role, names in usual.items():
+            text = getattr(self._options, role) or (self._model and getattr(self._model, role))
+            if text in columns or (not text and set(names) & set(columns)):
+                continue
+            if getattr(self._options, role):
+                names = list(filter(None, [self._lookup(text)]))
+            elif remembered := self._remembered(role, table):
+                names = [remembered]
+            if len(names) > 1:
+                raise DataError(f"{self._path}: choose one of {self._shapes(names)} with --{role}")
+            if names and names[0] != table:
+                found[role] = names[0]
+        return found
 
     def _usable(self, name: str) -> Entry:
         entry = self._entries[name]

@@ -1,6 +1,7 @@
 """What an HDF5 file holds, by the conventions of the program that wrote it."""
 
 from collections import deque
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,7 @@ def open_hdf5(
         try:
             entries = _entries(file, reader, [options.features, options.target, options.weights])
             source = Catalog(path, entries, options, model, need_target).source()
-        except (OSError, RuntimeError, KeyError, TypeError) as error:
+        except (OSError, RuntimeError, KeyError, TypeError, UnicodeError) as error:
             if getattr(error, "errno", None):
                 raise
             raise DataError(f"{path} is damaged, or holds what HDF5 cannot read: {error}") from error
@@ -40,17 +41,15 @@ def _entries(file: h5py.File, reader: Reader, asked: list[Any]) -> dict[str, Ent
     """Everything in the file, breadth first and through links."""
     entries: dict[str, Entry] = {}
     annotated = "obs" in file and "var" in file
-    queue, seen = deque([("", file)]), set()
+    queue = deque([("", file)])
+    seen: set[h5py.Group] = set()
     while queue:
         name, item = queue.popleft()
         if len(entries) + len(seen) > MOST_OBJECTS:
             # Too many to list: only the usual names, and those that were given, are looked up.
-            wanted = {
-                "X",
-                "y",
-                "sample_weight",
-                *(text.strip("/") for text in asked if isinstance(text, str)),
-            }
+            wanted = [
+                text.strip("/") for text in ("X", "y", "sample_weight", *asked) if isinstance(text, str)
+            ]
             found = {name: _entry(file[name], reader) for name in wanted if name in file}
             if not found:
                 raise DataError(
@@ -70,8 +69,9 @@ def _entries(file: h5py.File, reader: Reader, asked: list[Any]) -> dict[str, Ent
                     queue.append((path, child))
                 else:
                     link = item.get(key, getlink=True)
+                    place = getattr(link, "filename", getattr(link, "path", None))
                     entries[path] = refused(
-                        f"is a link to {getattr(link, 'filename', link.path)}, which is missing"
+                        f"is a link to {place}, which is missing" if place else "is damaged"
                     )
     return entries
 
@@ -116,11 +116,10 @@ def _dataset(dataset: h5py.Dataset, attributes: set[str], reader: Reader) -> Ent
         return Entry(
             "table", shape, f"table, {layout(dataset)}", lambda: record_columns(reader.array(dataset))
         )
+    if dtype.kind in "SO" or matlab == "char":
+        return replace(refused("holds text or objects"), guessable=False)
     if dtype.kind not in "fiub" or (matlab and not matlab.startswith(_MATLAB_NUMBERS)):
-        text = dtype.kind in "SO" or matlab == "char"
-        return refused(
-            f"holds {'text or objects' if text else dtype if dtype.names else matlab or dtype}, not real numbers"
-        )
+        return refused(f"holds {dtype}, not real numbers")
     transposed = matlab is not None  # MATLAB stores by column, which HDF5 sees as the axes reversed
     return Entry(
         "array",
@@ -190,7 +189,7 @@ def _pandas(group: h5py.Group, reader: Reader) -> Entry:
             "array", group["values"].shape, "pandas series", lambda *_: reader.numbers(group["values"])
         )
     rows = group.get("table", group.get("block0_values"))
-    if kind not in ("frame", "frame_table") or rows is None:
+    if kind not in ("frame", "frame_table", "series_table") or rows is None:
         return refused(f"is a pandas {kind}, not a data frame with columns")
     return Entry(
         "table", rows.shape[:1], f"pandas {kind}, {layout(rows)}", partial(frame_columns, group, reader)

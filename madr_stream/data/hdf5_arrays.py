@@ -239,6 +239,9 @@ class _Packed(Stored):
         self.shape, self.dtype = packed.shape, FLOAT64 if scaled else float_type(packed.dtype)
         self.access, self.block, self.slow = packed.access + ", unpacked", packed.block, True
 
+    def prepare(self) -> None:
+        self._packed.prepare()
+
     def view(self, start: int, stop: int) -> Array:
         raw = self._packed.read(start, stop, self._packed.dtype)
         given = {name: self._reinterpreted(value) for name, value in self._attributes.items()}

@@ -139,6 +139,11 @@ class Tiled(Sliced):
             out[: low - start] = self._part_of_band(start, low)
         return out
 
+    def prepare(self) -> None:
+        with self._lock:
+            if not self._in_cache and self._unpacked is None:
+                self._unpacked = self._unpack()
+
     def _part_of_band(self, start: int, stop: int) -> Array:
         top = start - start % self.block
         band = self._cache.get((self._key, top), self._band_bytes)
@@ -224,9 +229,8 @@ class Tiled(Sliced):
         return np.frombuffer(data, self.dtype)
 
     def _from_unpacked(self, start: int, stop: int) -> Array:
-        with self._lock:
-            if self._unpacked is None:
-                self._unpacked = self._unpack()
+        self.prepare()
+        assert self._unpacked
         narrow = len(self.shape) == 2 and self._tile_shape[1] * self.dtype.itemsize < 32
         out = np.empty((stop - start, *self.shape[1:]), self.dtype, order="F" if narrow else "C")
         row_bytes = self._tile_bytes // self.block

@@ -74,6 +74,7 @@ class DenseSource(MatrixSource):
         return Chunk(values, None, None, self.schema.n_features, y, weights, start)
 
     def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
+        self.values.prepare()
         step, block = max(1, min(max_rows, max_bytes // self._row_bytes)), self.values.block
         if step >= block:
             return [*range(0, self.n_rows, step - step % block), self.n_rows]
@@ -148,6 +149,8 @@ class CsrSource(MatrixSource):
         return Chunk(values, indices, offsets - first, self.schema.n_features, y, weights, start)
 
     def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
+        self.values.prepare()
+        self.indices.prepare()
         cuts = [0]
         while (start := cuts[-1]) < self.n_rows:
             count = min(self.n_rows - start, _OFFSETS_AT_ONCE)

@@ -51,6 +51,8 @@ def open_npz(
 class _Archive:
     def __init__(self, path: str, archive: zipfile.ZipFile, whole: Array, resources: Resources):
         self._path, self._archive, self._whole, self._resources = path, archive, whole, resources
+        if any(member.header_offset < 0 or member.flag_bits & 1 for member in archive.infolist()):
+            raise zipfile.BadZipFile("a member is misplaced or encrypted")
         self._members = {
             member.filename[:-4]: member for member in archive.infolist() if member.filename.endswith(".npy")
         }
@@ -106,7 +108,9 @@ class _Archive:
 
 def _entry(shape: tuple[int, ...], dtype: np.dtype[Any], kind: str, array: Any) -> Entry:
     if dtype.names and len(shape) == 1:
-        return Entry("table", (*shape, len(dtype)), f"{kind}, table", lambda: record_columns(stored(array())))
+        return Entry(
+            "table", (*shape, len(dtype.names)), f"{kind}, table", lambda: record_columns(stored(array()))
+        )
     if dtype.kind not in "fiub" or not shape:
         return refused(f"holds {dtype} of shape {shape}, not an array of real numbers")
     layout = f"{kind}, dense {dtype.name}"

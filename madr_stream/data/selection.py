@@ -101,6 +101,7 @@ def common_schema(sources: list[Source]) -> Schema:
             )
         if schema.n_features != first.schema.n_features:
             raise DataError(
-                f"{source.name} has {schema.n_features} features, but {first.name} has {first.schema.n_features}"
+                f"{source.name} has {schema.n_features} features, "
+                f"but {first.name} has {first.schema.n_features}"
             )
     return replace(first.schema, feature_names=names)

@@ -5,6 +5,8 @@ import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,9 @@ class Stored(ABC):
         copy_into(out, rows)
         return out
 
+    def prepare(self) -> None:  # noqa: B027
+        """Do any long work that the first read would, in the calling thread, where Ctrl-C can stop it."""
+
     def release(self, start: int, stop: int) -> None:  # noqa: B027
         pass
 
@@ -68,6 +73,7 @@ class Mapped(InMemory):
         whole = np.frombuffer(mapping, np.uint8)
         self._low, self._high = _address(whole), _address(whole) + whole.size
         self._first, self._step = _address(array), array.strides[0]
+        self._huge = getattr(mapping, "huge", False)  # asking for small pages would undo that
         self._reach = _reach(array[:1])
         self._by_column = array.ndim > 1 and self._reach[1] - self._reach[0] > abs(self._step) > 0
         self.slow = self._by_column or not array.dtype.isnative or array.dtype == np.float16
@@ -101,7 +107,7 @@ class Mapped(InMemory):
             self._drop(*self._addresses(start, stop))
 
     def prefetch(self, start: int, stop: int) -> None:
-        if start < stop and not self._by_column:
+        if start < stop and not self._by_column and not self._huge:
             low, high = self._addresses(start, stop)
             low -= low % mmap.PAGESIZE
             fetch_pages(low, (high - 1 - low) // mmap.PAGESIZE * mmap.PAGESIZE)
@@ -137,6 +143,10 @@ class Columns(Stored):
     def view(self, start: int, stop: int) -> Array:
         return gather([self], start, stop)[0]
 
+    def prepare(self) -> None:
+        for part in self.runs:
+            part.prepare()
+
 
 def gather(groups: Sequence[Columns], start: int, stop: int) -> list[Array]:
     """The same rows of several groups of columns, reading each array once."""
@@ -171,7 +181,18 @@ def stored(array: Array) -> Stored:
 def map_file(descriptor: int) -> Array:
     """A file's bytes. The mapping lasts as long as any view of it, even if the file is closed."""
     size = os.fstat(descriptor).st_size
-    return np.frombuffer(Mapping(descriptor, size) if size else b"", np.uint8)
+    # Huge pages are quicker to map, but waste reads on a file that cannot stay in the page cache.
+    huge = _HUGE_PAGE < size < _machine_memory() // 4
+    mapping: Any = Mapping(descriptor, size, huge) if size else b""
+    return np.frombuffer(mapping, np.uint8)
+
+
+@cache
+def _machine_memory() -> int:
+    total = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as container_limit:
+        return min(total, int(container_limit.read()))
+    return total
 
 
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
