@@ -14,6 +14,7 @@ from .resources import MB
 Path = str | os.PathLike[str]
 # Models and checkpoints are made safe from a power cut too. Bulk data is left to the system.
 _SYNCED_SIZE = 16 * MB
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -49,6 +50,10 @@ def atomic_output(path: Path, inputs: Iterable[Path] = ()) -> Iterator[str]:
             with suppress(OSError):
                 shutil.copymode(final, temporary)
             os.replace(temporary, final)
+    except OSError as error:
+        if error.errno in _NO_ROOM and not error.filename and not error.__cause__:
+            error.filename = path
+        raise
     finally:
         shutil.rmtree(workshop, ignore_errors=True)
 

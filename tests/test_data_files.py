@@ -273,6 +273,20 @@ def test_convert_keeps_names_and_leaves_out_dropped_rows(path, tmp_path):
     assert (converted.schema.target, converted.schema.weights) == ("price", "w")
 
 
+@pytest.mark.parametrize("room", [100, 15_000])
+def test_a_full_disk_leaves_the_previous_output(path, tmp_path, room):
+    script = (
+        "import resource, sys, madr_stream.cli\n"
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))\n"
+        "sys.exit(madr_stream.cli.main())"
+    )
+    (tmp_path / "out.h5").write_text("old")
+    command = [sys.executable, "-c", script, "convert", write(path, X=X, y=Y), "-o", tmp_path / "out.h5"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and "out.h5" in result.stderr and "Traceback" not in result.stderr
+    assert (tmp_path / "out.h5").read_text() == "old" and len(os.listdir(tmp_path)) == 2
+
+
 def test_converted_libsvm_files_keep_their_meaning(tmp_path):
     texts = {"zero": "1 0:1 2:3\n", "short": "2 1:5\n", "long": "3 1:7 9:1\n"}
     for name, text in texts.items():

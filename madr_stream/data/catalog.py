@@ -258,7 +258,7 @@ class Catalog:
         }
         found = {}
         for role, names in usual.items():
-            text = getattr(self._options, role) or (self._model and getattr(self._model, role))
+            text = getattr(self._options, role) or getattr(self._model, role, None)
             if text in columns or (not text and set(names) & set(columns)):
                 continue
             if getattr(self._options, role):

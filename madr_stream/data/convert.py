@@ -1,6 +1,7 @@
 """Writing a data set in the HDF5 layout that trains fastest: contiguous, aligned, uncompressed."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +49,12 @@ def _write(
             chunk = chunk.take(np.flatnonzero(~chunk.dropped))
         return chunk.as_sparse() if dataset.sparse else chunk
 
-    places = _lay_out(dataset, path, *sizes)
+    try:
+        places = _lay_out(dataset, path, *sizes)
+    except RuntimeError as error:  # how h5py reports a write that fails on closing
+        if not (found := re.search(r"errno = (\d+)", str(error))):
+            raise
+        raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
     spans = dataset.spans(min(8 * MB, resources.chunk_bytes))
     n_rows = n_values = 0
     # Plain writes, since HDF5 cannot recover from a full disk.

@@ -117,6 +117,7 @@ class Tiled(Sliced):
         self._band_bytes = min(self.block, self.shape[0]) * self.width * self.dtype.itemsize
         self._in_cache = max(self._band_bytes, self._tile_bytes) * (self._threads + 2) <= cache.capacity
         self._threads = max(1, min(self._threads, resources.memory // (6 * self._tile_bytes)))
+        self._recent: tuple[int, ...] = ()  # the bands last decoded
         self._unpacked: IO[bytes] | None = None
         self._lock, self._key = threading.Lock(), object()
         self.access = f"decoded {'on all threads' if ours else 'by HDF5'}"
@@ -126,11 +127,11 @@ class Tiled(Sliced):
     def view(self, start: int, stop: int) -> Array:
         if not self._in_cache:
             return self._from_unpacked(start, stop)
+        if start < stop and start // self.block == (stop - 1) // self.block:
+            return self._part_of_band(start, stop)
         # Whole bands are decoded in place. The others are shared with the neighbouring reads.
         low = min(stop, start + -start % self.block)
         high = max(low, stop if stop == self.shape[0] else stop - stop % self.block)
-        if low == stop > start or high == start < stop:
-            return self._part_of_band(start, stop)
         out = np.empty((stop - start, *self.shape[1:]), self.dtype)
         if high < stop:
             out[high - start :] = self._part_of_band(high, stop)
@@ -152,7 +153,7 @@ class Tiled(Sliced):
             if band.rows is not None or not band.lock.locked() or stop - start > self.block // 2:
                 break
             later = self._cache.get((self._key, ahead), self._band_bytes)
-            if not later.lock.locked():
+            if not later.lock.locked() and ahead not in self._recent:
                 self._fill(later, ahead)
         rows = self._fill(band, top)
         band.served += stop - start
@@ -163,6 +164,7 @@ class Tiled(Sliced):
     def _fill(self, band: _Band, top: int) -> Array:
         with band.lock:
             if band.rows is None:
+                self._recent = (*self._recent[-2 * self._threads :], top)
                 rows = np.empty((min(self.block, self.shape[0] - top), *self.shape[1:]), self.dtype)
                 self._decode(top, rows)
                 band.rows = rows
