@@ -1,5 +1,6 @@
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
@@ -204,6 +205,19 @@ def test_a_mistake_gets_one_line_and_costs_nothing(cli, monkeypatch, command, co
     assert contents() == before
 
 
+@pytest.mark.parametrize("name", ["out.h5", "out.npy", "out.csv"])
+def test_a_failed_write_leaves_the_old_predictions(cli, name):
+    cli("train data.h5")
+    cli(f"predict data.madr data.h5 -o {name}")
+    before, limits = contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        printed = cli(f"predict data.madr data.h5 --interval -o {name}", code=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "too large" in printed.err and contents() == before
+
+
 def test_a_closed_pipe_is_quiet(cli):
     cli("train data.h5")
     np.save("many.npy", rows(50_000)[0])
@@ -218,7 +232,7 @@ def test_a_closed_pipe_is_quiet(cli):
 def test_a_terminal_shows_progress_and_a_signal_stops_cleanly(cli, number):
     before, (ours, theirs) = contents(), pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
-    endless = "train data.h5 --solver asgd --max-passes 1000000000".split()
+    endless = ["train", "data.h5", "--solver=asgd", "--max-passes=1000000000"]
     heed = lambda: signal.signal(number, signal.SIG_DFL)  # noqa: E731  (a background job ignores SIGINT)
     with subprocess.Popen([*PROGRAM, *endless], stderr=theirs, preexec_fn=heed) as process:
         os.close(theirs)

@@ -1,5 +1,6 @@
 """Write a prediction for each row, in order."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -90,11 +91,13 @@ class _Writer:
     def hdf5(self, path: str) -> None:
         layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        with h5py.File(path, "w") as file:
+        # HDF5 cannot recover from a full disk, so it writes only the head of the file, and to memory.
+        head = io.BytesIO()
+        with h5py.File(head, "w", meta_block_size=4096) as file:
             settings = {"shape": self._passes.n_rows, "dtype": float, "dcpl": layout, "fill_time": "never"}
             offsets = [file.create_dataset(name, **settings).id.get_offset() for name in self._columns]
-        # Plain writes, since HDF5 cannot recover from a full disk.
-        with open(path, "r+b") as file:
+        with open(path, "wb") as file:
+            file.write(head.getbuffer())
             for columns in self._parts(lambda table: np.ascontiguousarray(table.T)):
                 for number, column in enumerate(columns):
                     file.seek(offsets[number])
