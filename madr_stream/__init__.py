@@ -1,8 +1,8 @@
 """Certified out-of-core training of nu-MADR support vector regression."""
 
 from .data import open_dataset
-from .errors import ConvergenceWarning, DataError
-from .estimators import PINSVR, TPISVR, MADRRegressor, TwinSVR, load_model
+from .errors import ConvergenceWarning, DataError, NotFittedError
+from .estimators import PINSVR, TPISVR, MADRRegressor, MADRRegressorCV, TwinSVR, load_model
 
 __all__ = [
     "PINSVR",
@@ -10,6 +10,8 @@ __all__ = [
     "ConvergenceWarning",
     "DataError",
     "MADRRegressor",
+    "MADRRegressorCV",
+    "NotFittedError",
     "TwinSVR",
     "load_model",
     "open_dataset",

@@ -69,6 +69,19 @@ def plot_gaps(model: Model, path: Path, title: str) -> None:
         axes.legend()
 
 
+def plot_scores(
+    labels: Sequence[str], means: Array, spreads: Array, score: str, path: Path, title: str
+) -> None:
+    """The best settings of a search, each with its mean score and the deviation among the folds."""
+    best = np.argsort(-means, kind="stable")[:20]
+    with drawing(path, f"{title}, the best {len(best)} of {len(means)} settings") as axes:
+        axes.figure.set_figwidth(8)
+        axes.errorbar(means[best], range(len(best)), xerr=spreads[best], fmt="o", color=_INK, markersize=4)
+        axes.axvline(means[best[0]], color=_ACCENT, linestyle="--", linewidth=1)
+        axes.set_yticks(range(len(best)), [labels[number] for number in best])
+        axes.set(xlabel=f"held-out {score}, with its deviation", ylim=(len(best) - 0.5, -0.5))
+
+
 @dataclass(frozen=True)
 class _Axis:
     low: float

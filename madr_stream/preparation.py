@@ -16,6 +16,7 @@ from .features.mapping import FeatureMap
 from .features.moments import Moments
 from .features.scaling import Scaling
 from .passes import DATA_SHARE, Passes
+from .resources import Resources
 from .solvers.design import Design
 from .solvers.jobs import Selection
 from .solvers.survey import MomentsJob, Sample, SampleJob
@@ -59,24 +60,37 @@ def matrix_bytes(size: int, threads: int) -> int:
     return 8 * (size + 2) ** 2 * (SQUARE_MATRICES + threads)
 
 
-def take_survey(
-    passes: Passes, settings: FeatureSettings, selections: Sequence[Selection | None] = (None,)
-) -> Survey:
-    """The statistics pass. Jobs that cannot fit the memory are refused before it."""
-    resources, d = passes.resources, passes.n_features
-    row_bytes = passes.nbytes / passes.n_rows + 32
-    column_bytes = d * (COLUMN_BYTES + THREAD_COLUMN_BYTES * resources.threads * len(selections))
+def require_memory(
+    resources: Resources, settings: FeatureSettings, d: int, n_rows: int, row_bytes: float, n_selections: int = 1
+) -> None:
+    column_bytes = d * (COLUMN_BYTES + THREAD_COLUMN_BYTES * resources.threads * n_selections)
     resources.require(column_bytes, f"a fit of {d:,} features")
-    size = int(min(SAMPLE_ROWS, max(resources.memory / (64 * row_bytes), 64)))
     if settings.kernel != "linear":
-        count = min(settings.n_components, passes.n_rows)
+        count = min(settings.n_components, n_rows)
         needed = matrix_bytes(count, resources.threads) + 8 * count * row_bytes + column_bytes
         resources.require(needed / (1 - DATA_SHARE / 2), f"a kernel with {count:,} landmarks")
         if count > MOST_LANDMARKS:
             raise ParameterError(f"n_components must be at most {MOST_LANDMARKS:,}, not {count:,}")
-        size = max(size, count)
+
+
+def take_survey(
+    passes: Passes,
+    settings: FeatureSettings,
+    selections: Sequence[Selection | None] = (None,),
+    partition: bool = False,
+) -> Survey:
+    """The statistics pass. Jobs that cannot fit the memory are refused before it.
+
+    With `partition`, each row is in one of the selections, and is read for that one alone.
+    """
+    resources, d = passes.resources, passes.n_features
+    row_bytes = passes.nbytes / passes.n_rows + 32
+    require_memory(resources, settings, d, passes.n_rows, row_bytes, len(selections))
+    size = int(min(SAMPLE_ROWS, max(resources.memory / (64 * row_bytes), 64)))
+    if settings.kernel != "linear":
+        size = max(size, min(settings.n_components, passes.n_rows))
     sampler = SampleJob(size, passes.n_rows, settings.seed, selections[0] if len(selections) == 1 else None)
-    *moments, samples = passes.run([*(MomentsJob(d, selection) for selection in selections), sampler])
+    *moments, samples = passes.run([*(MomentsJob(d, each, partition) for each in selections), sampler])
     if not all(target.weight for _, target in moments):
         raise DataError("no row with a weight above zero is left to train on")
     return Survey(selections, moments, samples[0])
@@ -97,7 +111,7 @@ def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: Ex
             )
         return Prepared(passes, designs, features)
 
-    kernel, order, landmark_features = _kernel(survey, settings, features).independent()
+    kernel, order, landmark_features = make_kernel(survey, settings, features).independent()
     features, size = replace(features, kernel=kernel), kernel.landmarks.n_rows
     factor = np.ascontiguousarray(landmark_features[:size])
     unscaled = Scaling(np.zeros(size), np.ones(size), 0.0, 1.0, factor)
@@ -143,12 +157,17 @@ def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: Ex
     return Prepared(passes, designs, features, factor if whitened else None)
 
 
-def _kernel(survey: Survey, settings: FeatureSettings, features: FeatureMap) -> Kernel:
+def scale_gamma(survey: Survey, settings: FeatureSettings) -> float:
+    """The value of gamma="scale"."""
+    columns, target = survey.moments[0]
+    multiplier = Scaling.of(settings.scale, columns, target, linear=False).multiplier
+    return 1 / (float(columns.variance @ multiplier**2) or 1.0)
+
+
+def make_kernel(survey: Survey, settings: FeatureSettings, features: FeatureMap) -> Kernel:
     columns, target = survey.moments[0]
     inputs = Scaling.of(settings.scale, columns, target, linear=False)
-    gamma = settings.gamma
-    if isinstance(gamma, str):
-        gamma = 1 / (float(columns.variance @ inputs.multiplier**2) or 1.0)
+    gamma = scale_gamma(survey, settings) if isinstance(settings.gamma, str) else settings.gamma
     # Distances do not depend on the centre, and are most accurate about the mean.
     centre = features.less_offsets(columns.mean if settings.kernel == "rbf" else inputs.centre)
     candidates = features.shifted(survey.sample.rows)

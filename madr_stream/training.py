@@ -24,6 +24,9 @@ class SolverSettings:
     solver: str = "dcd"
     tol: float = 1e-4
     max_passes: int | None = None
+    # For a search. Rounds then keep no rows and try only a few passes. They end, with no objective and no
+    # certificate, once the predictions seem to be within this many of the target's deviations of their limit.
+    settled: float = 0.0
 
 
 def solve(
@@ -43,6 +46,7 @@ def solve(
         passes.in_parallel,
         windows=passes.has_windows,
         alone=len(problems) <= 2,
+        settled=settings.settled,
     )
     strategy = _averaged if settings.solver == "asgd" else _certified
     waiting: dict[Steps, Any] = {

@@ -13,7 +13,7 @@ from ..errors import BudgetError, DataError, ParameterError
 from .options import Parser
 from .report import complain
 
-COMMANDS = ("train", "predict", "evaluate", "info", "convert", "export", "demo")
+COMMANDS = ("train", "tune", "predict", "evaluate", "info", "convert", "export", "demo")
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 
@@ -78,6 +78,9 @@ def _take_over_process() -> None:
             signal.signal(
                 number, lambda number, _: sys.exit(128 + number)
             )  # unwinding removes unfinished files
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -1,5 +1,8 @@
 """Score a model on rows with known targets."""
 
+from ..errors import ParameterError
+from ..estimators import MADRRegressor
+from ..leave_one_out import leave_one_out
 from ..metrics import Scoring
 from ..model_file import read_model
 from ..passes import Passes
@@ -13,12 +16,19 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL")
     add_json(parser)
     add_plot(parser, "predicted against actual, and the residuals")
+    parser.add_argument(
+        "--leave-one-out",
+        action="store_true",
+        help="add the leave-one-out error; DATA must be the training data",
+    )
     add_data(parser)
 
 
 def run(arguments: Arguments) -> None:
     model = read_model(arguments.model)
     check_plot_output(arguments, arguments.model)
+    if arguments.leave_one_out and model.kind != MADRRegressor.kind:
+        raise ParameterError(f"--leave-one-out is for madr models, and {arguments.model} is a {model.kind}")
     scoring = Scoring(model)
     with (
         reading(arguments, "scoring", model.schema) as (dataset, progress),
@@ -26,7 +36,10 @@ def run(arguments: Arguments) -> None:
     ):
         histograms = FitHistograms.over(model, dataset) if arguments.plot else None
         sums, *counts = passes.run([scoring, histograms] if histograms else [scoring])
-    scores, facts = scoring.scores(sums), data_facts(dataset)
+        scores = scoring.scores(sums)
+        if arguments.leave_one_out:
+            scores |= leave_one_out(passes, model, MADRRegressor(**model.parameters).recipe())
+    facts = data_facts(dataset)
     show(arguments.json, facts | scores, [*data_lines(dataset), *scores.items()])
     if histograms:
         title = f"{counted(facts['rows'], 'row')}: RMSE {scores['rmse']:.4g}, R² {scores['r2']:.3f}"

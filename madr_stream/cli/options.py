@@ -55,16 +55,20 @@ def add_resources(parser: Parser) -> None:
             _add_parameter(group, {"": each}, default=each.default)
 
 
-def add_parameters(parser: Parser, leave_out: Iterable[str] = ()) -> None:
-    """--model, and an option for each parameter of any model."""
+def add_parameters(parser: Parser, only: type[Estimator] | None = None) -> None:
+    """--model, and an option for each parameter of any model; or just the options of one estimator."""
+    estimators = {"": only} if only else ESTIMATORS
     owners: dict[str, dict[str, Field[Any]]] = {}
-    for kind, estimator in ESTIMATORS.items():
+    for kind, estimator in estimators.items():
         for each in fields(estimator):
-            if each.metadata["command_line"] and each.name not in (*_RESOURCES, *leave_out):
+            if each.metadata["command_line"] and each.name not in _RESOURCES:
                 owners.setdefault(each.name, {})[kind] = each
     common = {each.name for each in fields(Estimator)}
     own, shared = parser.add_argument_group("the model"), parser.add_argument_group("every model")
-    own.add_argument("--model", choices=list(ESTIMATORS), default="madr", help="what to fit (default: madr)")
+    if not only:
+        own.add_argument(
+            "--model", choices=list(ESTIMATORS), default="madr", help="what to fit (default: madr)"
+        )
     for name, by_kind in owners.items():
         _add_parameter(shared if name in common else own, by_kind)
     parser.set_defaults(parameter_names=[*owners, *_RESOURCES])
@@ -72,8 +76,10 @@ def add_parameters(parser: Parser, leave_out: Iterable[str] = ()) -> None:
 
 def chosen_parameters(arguments: Arguments) -> dict[str, Any]:
     """The parameters that were given, for the class `ESTIMATORS[arguments.model]`."""
-    known = {each.name for each in fields(ESTIMATORS[arguments.model])}
     given = {name: getattr(arguments, name) for name in arguments.parameter_names if name in arguments}
+    if "model" not in arguments:
+        return given
+    known = {each.name for each in fields(ESTIMATORS[arguments.model])}
     if foreign := [flag(name) for name in given if name not in known]:
         raise ParameterError(f"--model {arguments.model} has no option {' or '.join(foreign)}")
     return given

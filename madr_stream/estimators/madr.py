@@ -1,11 +1,14 @@
 """nu-MADR regression."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import ParameterError
+from ..leave_one_out import leave_one_out
 from ..objective import Loss
 from .base import Estimator
 from .parameters import NON_NEGATIVE, SHARE, number, parameter
+from .prediction import passes_for
 
 
 @dataclass(eq=False, repr=False)
@@ -29,6 +32,16 @@ class MADRRegressor(Estimator):
     )
     lambda1: float = parameter(0.5, number("a number"), "the weight of the residuals' variance")
     lambda2: float = parameter(0.5, NON_NEGATIVE, "the weight of the residuals' mean square")
+
+    def leave_one_out(self, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, float | None]:
+        """The leave-one-out error on the training data, which must be given again, with no further fit.
+
+        `loo_rmse`, `loo_mae` and `loo_r2` are estimates. `loo_rmse_bound` and `loo_mae_bound` are proved upper
+        bounds for a certified fit whose tube is not learned, and None for others.
+        """
+        model = self.fitted_model()
+        with passes_for(model, self.resources(), X, y, sample_weight, need_target=True) as passes:
+            return leave_one_out(passes, model, MADRRegressor(**model.parameters).recipe())
 
     def _losses(self) -> list[Loss]:
         if self.lambda1 < -self.lambda2 / 2:

@@ -22,6 +22,7 @@ class Limits:
     in_parallel: Callable[[Sequence[Callable[[], Any]]], list[Any]]
     windows: bool = True  # False where the rows are spread over machines
     alone: bool = True  # False where many solvers share each pass
+    settled: float = 0.0  # see SolverSettings
 
 
 @dataclass

@@ -62,6 +62,13 @@ def selected(chunk: Chunk, selection: Selection | None, row_numbers: Array | Non
     return replace(chunk, weights=belongs.astype(float) if chunk.weights is None else belongs * chunk.weights)
 
 
+def only(chunk: Chunk, selection: Selection | None) -> Chunk:
+    """A copy of the chunk's rows that are in the selection."""
+    if selection is None:
+        return chunk
+    return chunk.take(np.flatnonzero(selection(np.arange(chunk.start, chunk.start + chunk.n_rows))))
+
+
 def scramble(numbers: Array, seed: int) -> Array:
     """A hash of each number, in [0, 2^63): the finaliser of SplitMix64."""
     mixed = (numbers.astype(np.uint64) + np.uint64(seed * 0x632BE59BD9B4E019 % 2**64)) * np.uint64(

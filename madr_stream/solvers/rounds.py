@@ -20,6 +20,7 @@ from .start import EdgeProfile, first_guess
 
 SLACK_SHARE = 0.3  # of the tolerated gap, what the smoothing may use
 STALLED_ROUNDS = 100
+SETTLING_ROUNDS = 12
 
 
 class Rounds:
@@ -46,6 +47,7 @@ class Rounds:
         smoothing, hinge_curvature = self._first_smoothing(theta)
         search = QuasiNewton(problem, hinge_curvature, limits.memory)
         gaps: list[float] = []
+        last_moved = 0.0
         probe, finishing, accept, moved = None, False, False, 0.0
         while status.passes < limits.max_passes:
             keeping = self._keeping(theta, search.hinge_curvature, moved)
@@ -99,6 +101,13 @@ class Rounds:
                 if finishing
                 else math.sqrt(max(design.mean_square((theta - previous)[problem.function]), 0))
             )
+            if limits.settled:
+                # Steps that shrink fast leave less to go.
+                left, last_moved = moved * min(max(moved / (last_moved or 1e-300), 0.1), 1), moved
+                if accepted and left < limits.settled * design.y_deviation and point.slack < limits.tol * objective:
+                    status.theta, status.objective = theta, None
+                if status.objective is None or len(gaps) == SETTLING_ROUNDS:
+                    return
             if self._wants_gram(slow):
                 job = design.gram_job()
                 design.set_gram(job, (yield job))
@@ -134,7 +143,7 @@ class Rounds:
         """The arguments for a query that keeps rows, or none if that would not pay yet."""
         problem, design = self._problem, self._problem.design
         count = min(self._n_kept, self._most_kept)
-        if count < min(2 * design.size, design.n_rows):
+        if count < min(2 * design.size, design.n_rows) or self._limits.settled:
             return {}
         everything = design.n_rows <= min(1.5 * count, self._most_kept)
         # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.

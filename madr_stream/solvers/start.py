@@ -50,7 +50,7 @@ class EdgeProfile:
         self._distances = np.sort(distances.reshape(2, -1).min(axis=0))
         self._distances = self._distances[: np.searchsorted(self._distances, np.inf)]
         # No band is thinner than this, or tied rows would make the edge look infinitely sharp.
-        size = np.abs(residuals).mean() + 1e-6 * design.y_deviation or 1.0
+        size = np.average(np.abs(residuals), weights=design.sample_weights) + 1e-6 * design.y_deviation or 1.0
         self._finest = 1e-2 * size
         band = max(self.band(0.2), 0.05 * size)
         near = caps[distances < band].sum() or 0.1 * caps.sum()

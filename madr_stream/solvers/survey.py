@@ -10,7 +10,7 @@ from .._core.sums import add_gram
 from ..data.chunk import Array, Chunk, concatenate
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums
-from .jobs import NotFinite, Selection, Summed, selected
+from .jobs import NotFinite, Selection, Summed, only, selected
 
 GRAM_RUNS = 4096  # a subset is this many runs of rows: enough to be mixed, few enough to read quickly
 
@@ -21,13 +21,14 @@ class MomentsJob(Summed):
 
     n_features: int
     selection: Selection | None
+    skips_others: bool = False  # the rows outside the selection are then not checked
 
     def start(self) -> tuple[MomentSums, MomentSums]:
         return MomentSums(self.n_features), MomentSums(1)
 
     def add(self, sums: tuple[MomentSums, MomentSums], chunk: Chunk) -> None:
-        chunk = selected(chunk, self.selection)
-        if not (sums[0].add(chunk) and sums[1].add_target(chunk)):
+        chunk = (only if self.skips_others else selected)(chunk, self.selection)
+        if chunk.n_rows and not (sums[0].add(chunk) and sums[1].add_target(chunk)):
             raise NotFinite
 
     def finish(self, sums: tuple[MomentSums, MomentSums]) -> tuple[Moments, Moments]:

@@ -1,0 +1,174 @@
+"""nu-MADR regression with its settings chosen by cross-validation."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from ..calibration import HoldOut
+from ..data import Dataset
+from ..errors import ConvergenceWarning, ParameterError
+from ..passes import Passes
+from ..preparation import scale_gamma, take_survey
+from ..progress import Monitor
+from ..search.folds import FOLD_KINDS, MOST_FOLDS, Fold, listed_folds, make_folds
+from ..search.grid import Setting, default_grid, expand_grid
+from ..search.validation import Validation, cross_validate, leave_one_out_validate
+from ..solvers.jobs import selected
+from .base import Estimator
+from .madr import MADRRegressor
+from .parameters import COUNT, Rule, one_of, parameter
+
+# For each name of scikit-learn's, the metric and the sign that makes more of it better.
+SCORINGS = {
+    "r2": ("r2", 1),
+    "neg_root_mean_squared_error": ("rmse", -1),
+    "neg_mean_absolute_error": ("mae", -1),
+}
+WIDE_FEATURES = 2000
+
+_GRID = Rule(
+    "a dict of lists of values, or a list of such dicts",
+    lambda value: value is None or isinstance(value, Mapping | list | tuple),
+    str,
+)
+
+
+def _is_cv(value: Any) -> bool:
+    if isinstance(value, str):
+        return value == "loo"
+    if COUNT.accepts(value):
+        return 2 <= value <= MOST_FOLDS
+    return hasattr(value, "split") or isinstance(value, Iterable)
+
+
+_CV = Rule(
+    f'a number of folds from 2 to {MOST_FOLDS:,} or "loo" (or, in Python, a splitter or a list of splits)',
+    _is_cv,
+    lambda text: text if text == "loo" else int(text),
+)
+
+
+@dataclass(eq=False, repr=False)
+class _Search(Estimator):
+    param_grid: Any = parameter(None, _GRID, "the settings to try", command_line=False)
+    cv: Any = parameter(5, _CV, "the number of folds, or loo for the leave-one-out estimate")
+
+
+@dataclass(eq=False, repr=False)
+class MADRRegressorCV(MADRRegressor, _Search):
+    """MADRRegressor with the best setting of a grid, whose fits all share their passes over the data.
+
+    A parameter that the grid does not name keeps the value given here. After `fit` it predicts as the best
+    setting fitted to all rows, and also has `best_params_`, `best_score_`, `best_index_`,
+    `best_estimator_`, `cv_results_` and `n_splits_`, as GridSearchCV does. `save` writes `best_estimator_`.
+    """
+
+    folds: str = parameter(
+        "hash", one_of(*FOLD_KINDS), "how rows are dealt to folds; forward is for time series"
+    )
+    scoring: str = parameter("r2", one_of(*SCORINGS), "the held-out score that picks the setting")
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **more: Any) -> Self:
+        """Search, then fit the best setting to all rows. `groups` is for a splitter that needs them."""
+        if groups is not None and (isinstance(self.cv, str) or not hasattr(self.cv, "split")):
+            raise ParameterError("groups needs a splitter as cv, such as GroupKFold")
+        self._labels = y, groups
+        try:
+            return super().fit(X, y, sample_weight, **more)
+        finally:
+            del self._labels
+
+    def fit_dataset(self, dataset: Dataset, monitor: Monitor, fixed: Iterable[str] = ()) -> Self:
+        """`fixed` names parameters that the default grid must leave alone, even at their defaults."""
+        seed = self.recipe().features.seed
+        common = {each.name: getattr(self, each.name) for each in fields(MADRRegressor)}
+        common["random_state"] = seed
+        folds = self._make_folds(dataset.n_rows, seed)
+        dataset.reuse()
+        monitor.begin(dataset.n_rows)
+        with Passes(dataset, self.resources(), monitor.rows_done) as passes:
+            if self.coverage is not None:
+                passes = passes.viewed(
+                    partial(selected, selection=HoldOut.of(passes.n_rows, self.coverage, seed))
+                )
+            settings = (
+                self._default_settings(passes, fixed) if self.param_grid is None else self._given_settings()
+            )
+            candidates = [MADRRegressor(**common).set_params(**setting) for setting in settings]
+            recipes = [candidate.recipe() for candidate in candidates]
+            if folds:
+                validation = cross_validate(passes, recipes, folds)
+            else:
+                validation = leave_one_out_validate(passes, dataset.schema, recipes)
+        if unfinished := np.count_nonzero(~validation.finished):
+            warnings.warn(
+                f"{unfinished} of the search's {validation.finished.size} fits stopped short of tol, so "
+                "their scores may be off; raise max_passes or memory, or lower C",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        results = _results(settings, validation, self.scoring)
+        best = int(np.argmin(results["rank_test_score"]))
+        self.adopt(candidates[best].fit_dataset(dataset, monitor).model_)
+        self.cv_results_, self.n_splits_ = results, len(folds) or 1
+        self.best_index_, self.best_params_, self.best_estimator_ = best, settings[best], candidates[best]
+        self.best_score_ = float(results["mean_test_score"][best])
+        return self
+
+    @property
+    def partial_fit(self) -> Any:  # type: ignore[override]
+        raise AttributeError("a search has no partial_fit; its best_estimator_ has")
+
+    def _make_folds(self, n_rows: int, seed: int) -> list[Fold]:
+        if COUNT.accepts(self.cv):
+            return make_folds(self.folds, int(self.cv), n_rows, seed)
+        if self.folds != "hash":
+            raise ParameterError(f'folds="{self.folds}" needs a number as cv')
+        if isinstance(self.cv, str):
+            return []  # leave-one-out needs none
+        if not hasattr(self.cv, "split"):
+            return listed_folds(self.cv, n_rows)
+        return listed_folds(self.cv.split(np.empty((n_rows, 0)), *getattr(self, "_labels", ())), n_rows)
+
+    def _given_settings(self) -> list[Setting]:
+        settings = expand_grid(self.param_grid)
+        # These choose the calibration rows, which no setting may see.
+        fixed = {"coverage"} if self.coverage is None else {"coverage", "random_state"}
+        if named := fixed.intersection(set().union(*settings)):
+            raise ParameterError(f"param_grid cannot vary {min(named)}: it chooses the calibration rows")
+        return settings
+
+    def _default_settings(self, passes: Passes, fixed: Iterable[str]) -> list[Setting]:
+        """The default grid, less the parameters that the user has set."""
+        features, gamma = self.recipe().features, None
+        if self.kernel != "linear":
+            gamma = scale_gamma(take_survey(passes, features), features)
+        given = {each.name for each in fields(MADRRegressor) if getattr(self, each.name) != each.default}
+        given.update(fixed)
+        if self.lambda1 < 0:
+            given.add("lambda2")  # which bounds it
+        settings = {
+            tuple((name, value) for name, value in setting.items() if name not in given): None
+            for setting in default_grid(passes.n_features > WIDE_FEATURES, gamma)
+            if setting["C"] or self.lambda1 or self.lambda2
+        }
+        return [dict(setting) for setting in settings]
+
+
+def _results(settings: Sequence[Setting], validation: Validation, scoring: str) -> dict[str, Any]:
+    results: dict[str, Any] = {"params": settings}
+    for name in sorted(set().union(*settings)):
+        values, absent = [each.get(name) for each in settings], [name not in each for each in settings]
+        results[f"param_{name}"] = np.ma.masked_array(values, absent, object)
+    metric, sign = SCORINGS[scoring]
+    scores = sign * validation.scores[metric]
+    results |= {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}
+    for name, table in {"score": scores, **validation.scores}.items():
+        results |= {f"mean_test_{name}": table.mean(axis=1), f"std_test_{name}": table.std(axis=1)}
+    losses = -results["mean_test_score"]
+    results["rank_test_score"] = 1 + np.searchsorted(np.sort(losses), losses)
+    return results
