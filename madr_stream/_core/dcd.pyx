@@ -11,8 +11,8 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 import numpy as np
 
-from .rows cimport Block, Window, column_at, part_of, read_ahead, real, sparse_dot, value_at
-from .vector cimport clip, exclusive, larger, multiversioned, prefetch
+from .rows cimport Block, Rows, Window, column_at, part_of, read_ahead, real, sparse_dot, value_at
+from .vector cimport clip, exclusive, larger, multiversioned, prefetch, stay_scalar
 
 # What one function keeps for one row. For the width, `base` is added to it and `dual` holds it above zero.
 cdef struct Record:
@@ -38,6 +38,7 @@ cdef struct Progress:
 cdef enum:
     ROW_BITS = 32  # an entry of `order` is (chunk << ROW_BITS) + row
     AHEAD = 4
+    RUN = 8
 
 
 cdef class Function:
@@ -79,25 +80,23 @@ cdef class Function:
         return self.state.level_step
 
     cdef void open(self, Window window):
-        self.state.blocks = NULL if self.coef is None else window.blocks
         self.state.offset = 0 if self.mean is None else self.coef @ self.mean
+        if self.coef is not None:
+            self.state.blocks = window.blocks
 
     cdef void close(self):
         if self.mean is not None and self.state.pull != 0:
             self.coef -= self.state.pull * self.weighted_mean
         self.state.pull = 0
 
-    def measure(self, Window window):
+    def measure(self, Rows rows):
         """Fill in each row's `norm` and `overlap`."""
         cdef const double[::1] mean_view = self.weighted_mean
         cdef const double* weighted_mean = NULL
-        cdef Py_ssize_t chunk
         if self.mean is not None:
             weighted_mean = &mean_view[0]
         with nogil:
-            for chunk in range(window.n_chunks):
-                measure_rows(&self.state, &window.blocks[chunk], weighted_mean,
-                             self.state.records + window.starts[chunk])
+            measure_rows(&self.state, &rows.whole, weighted_mean, self.state.records + rows.start)
 
 
 cdef inline double dense_dot(const real* x, const double* coef, Py_ssize_t size) noexcept nogil:
@@ -113,9 +112,10 @@ cdef inline double dot_as(const real* values, const Block* block, Py_ssize_t row
                           const double* coef) noexcept nogil:
     if not block.indptr:
         return dense_dot(values + row * block.n_columns, coef, block.n_columns)
+    cdef int64_t start = block.indptr[row], stop = block.indptr[row + 1]
     if block.index_size == 4:
-        return sparse_dot(values, <const int32_t*> block.indices, block.indptr[row], block.indptr[row + 1], coef)
-    return sparse_dot(values, <const int64_t*> block.indices, block.indptr[row], block.indptr[row + 1], coef)
+        return sparse_dot(values, <const int32_t*> block.indices, start, stop, coef)
+    return sparse_dot(values, <const int64_t*> block.indices, start, stop, coef)
 
 
 cdef inline double dot(const Block* block, Py_ssize_t row, const double* coef) noexcept nogil:
@@ -160,6 +160,7 @@ cdef multiversioned measure_rows(const State* state, const Block* block, const d
         norm, first = 0, row * block.n_columns
         if block.indptr:
             for k in range(block.indptr[row], block.indptr[row + 1]):
+                stay_scalar()
                 norm += value_at(block, k) ** 2 * (state.metric[column_at(block, k)] if state.metric else 1)
         else:
             for k in range(block.n_columns):
@@ -169,11 +170,16 @@ cdef multiversioned measure_rows(const State* state, const Block* block, const d
 
 
 cdef inline void shuffle(int64_t* order, Py_ssize_t count, uint64_t seed) noexcept nogil:
-    cdef Py_ssize_t i, other
-    for i in range(count - 1, 0, -1):
+    """Many rows move in short runs, which converge as fast and miss the caches far less."""
+    cdef Py_ssize_t run = 1 if count < 8192 else RUN, i, k, other
+    seed = seed * 6364136223846793005ULL + 1442695040888963407ULL
+    cdef Py_ssize_t skipped = (seed >> 32) % run
+    order += skipped
+    for i in range((count - skipped) // run - 1, 0, -1):
         seed = seed * 6364136223846793005ULL + 1442695040888963407ULL
         other = ((seed >> 32) * <uint64_t> (i + 1)) >> 32
-        order[i], order[other] = order[other], order[i]
+        for k in range(run):
+            order[i * run + k], order[other * run + k] = order[other * run + k], order[i * run + k]
 
 
 cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t near, int64_t far) noexcept nogil:
@@ -259,21 +265,21 @@ cdef multiversioned visit(State* function, State* width, const int64_t* starts, 
                 add(&g, &g.blocks[chunk], row, width_record, floor_step)
         g.level += floor_step * g.level_step
 
-        if new != old or margin < shrink or stiffness > 0:
-            order[kept] = order[position]
+        if new != old or margin < shrink:
+            order[kept], order[position] = order[position], order[kept]
             kept += 1
     function[0], width[0] = f, g
     progress.active, progress.slack, progress.violation = kept, slack, sqrt(violation / max(moved, 1))
 
 
 def sweep(Function function, Window window, Function width, Window width_window, int64_t[::1] order,
-          double curvature, double above, double below, uint64_t seed, int n_sweeps, double shrink,
-          double shrink_factor):
-    """Sweep over the rows in `order` up to `n_sweeps` times, and return the Progress of the first sweep.
+          double curvature, double above, double below, *, uint64_t seed, int n_sweeps,
+          Py_ssize_t most_visits, double shrink, double shrink_factor):
+    """Sweep over the rows in `order`, then over those that stay active, within both limits.
 
     A row that stays at a bound, further than `shrink` from the edge, drops out; later sweeps use
-    `shrink_factor` times the last violation. The first `active` entries of `order` are those that stay.
-    The changes in the sums cover all the sweeps.
+    `shrink_factor` times the last violation. Returns the Progress: the changes of all the sweeps, and the
+    rest from the first. The rows that the first left active are at the front of `order`.
     """
     cdef Progress progress = Progress(0, 0, 0, 0, 0, order.shape[0]), first = progress
     cdef int done
@@ -281,9 +287,10 @@ def sweep(Function function, Window window, Function width, Window width_window,
     width.open(width_window)
     with nogil:
         for done in range(n_sweeps):
-            if progress.active == 0:
+            most_visits -= progress.active
+            if progress.active == 0 or most_visits < 0:
                 break
-            shuffle(&order[0], progress.active, seed + done)
+            shuffle(&order[0], progress.active, seed * 2654435761ULL + done)
             visit(&function.state, &width.state, window.starts, &order[0], curvature, above, below, shrink,
                   &progress)
             shrink = shrink_factor * progress.violation
@@ -291,5 +298,5 @@ def sweep(Function function, Window window, Function width, Window width_window,
                 first = progress
     function.close()
     width.close()
-    progress.slack, progress.violation = first.slack, first.violation
+    progress.slack, progress.violation, progress.active = first.slack, first.violation, first.active
     return progress

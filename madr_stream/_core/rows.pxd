@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from .vector cimport prefetch_bytes
+from .vector cimport prefetch_bytes, stay_scalar
 
 ctypedef fused real:
     float
@@ -64,6 +64,7 @@ cdef inline double sparse_dot(const real* values, const index* indices, Py_ssize
         even += values[k] * coef[indices[k]]
         odd += values[k + 1] * coef[indices[k + 1]]
         k += 2
+        stay_scalar()
     if k < stop:
         even += values[k] * coef[indices[k]]
     return even + odd

@@ -5,10 +5,10 @@ import numpy as np
 
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
-from scipy.linalg.cython_blas cimport dsyrk, dtrmm
+from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrmm
 
 from .rows cimport MAX_BLOCK, Block, Rows, column_at, densify, real, stream_ahead, value_at, weight_at
-from .vector cimport exclusive, multiversioned
+from .vector cimport exclusive, multiversioned, prefetch
 
 
 cdef inline void dense_moments(const real* values, const Block* block, const double* origin,
@@ -53,17 +53,19 @@ def add_sparse_moments(Rows rows, double[:, ::1] sums):
     A column's first value becomes its origin. Returns a sum that is finite if all values are.
     """
     cdef const Block* block = &rows.whole
-    cdef Py_ssize_t i, k
+    cdef Py_ssize_t i, k, last = block.indptr[block.n_rows] - 1
     cdef double weight, value, witness = 0
     cdef double* column
     with nogil:
         for i in range(block.n_rows):
             weight = weight_at(block, i)
             for k in range(block.indptr[i], block.indptr[i + 1]):
+                prefetch(&sums[column_at(block, min(k + 32, last)), 0])
                 value, column = value_at(block, k), &sums[column_at(block, k), 0]
                 witness += value * value
                 if value != 0:
-                    column[0] = value if column[1] == 0 else column[0]
+                    if column[1] == 0:
+                        column[0] = value
                     value -= column[0]
                     column[1] += weight
                     column[2] += weight * value
@@ -136,7 +138,19 @@ cdef void add_products(double[:, ::1] staged, int count, const double[:, ::1] wh
     cdef double one = 1
     if whitener is not None:
         dtrmm("L", "U", "T", "N", &d, &count, &one, <double*> &whitener[0, 0], &d, &staged[0, 0], &size)
-    dsyrk("L", "N", &size, &count, &one, &staged[0, 0], &size, &one, &gram[0, 0], &size)
+    if size > 160:
+        dsyrk("L", "N", &size, &count, &one, &staged[0, 0], &size, &one, &gram[0, 0], &size)
+        return
+    # A small triangle is faster as a staircase of products that stay in the first-level cache.
+    cdef int first, left, length, width, depth, i
+    for first in range(0, count, 64):
+        for left in range(0, size, 24):
+            length, width, depth = size - left, min(24, size - left), min(64, count - first)
+            dgemm("N", "T", &length, &width, &depth, &one, &staged[first, left], &size,
+                  &staged[first, left], &size, &one, &gram[left, left], &size)
+    for i in range(size):
+        for left in range(i - i % 24, i):
+            gram[i, left] = 0
 
 
 def whiten(double[:, ::1] matrix, const double[:, ::1] whitener):

@@ -11,6 +11,7 @@ cdef extern from *:
     #else
     #define MULTIVERSIONED
     #endif
+    #define STAY_SCALAR() __asm__ volatile("")
     typedef double quad __attribute__((vector_size(32)));
     #define QUAD_ZERO ((quad){0})
     #define QUAD_ADD(sum, factor, p) ((sum) + (factor) * (quad){(p)[0], (p)[1], (p)[2], (p)[3]})
@@ -18,6 +19,7 @@ cdef extern from *:
     """
     ctypedef void multiversioned "MULTIVERSIONED void"
     void prefetch "__builtin_prefetch"(const void*) noexcept nogil
+    void stay_scalar "STAY_SCALAR"() noexcept nogil  # keeps a loop from being vectorised
     ctypedef double* exclusive "double* __restrict"
 
     # Four doubles in a register. `quad_add` takes floats or doubles.

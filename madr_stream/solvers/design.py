@@ -161,6 +161,11 @@ class Design:
             )
         return self._gram_job
 
+    def take_sums(self, job: GramJob, upper: Array) -> None:
+        """`set_gram`, for a job that was made elsewhere."""
+        self._gram_job = job
+        self.set_gram(job, upper)
+
     def set_gram(self, job: GramJob, upper: Array) -> None:
         if job is not self._gram_job:
             return  # another solver has handed it in

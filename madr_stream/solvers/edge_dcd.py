@@ -66,7 +66,7 @@ class _Part:
             [partial(whiten_rows, i, min(i + height, n_rows)) for i in range(0, n_rows, height)]
         )
         self.function = Function(0.0, 0.0, np.zeros(design.size + 1), self.records)
-        self.function.measure(self.window)
+        self.function.measure(self.window.chunks[0])
 
     def restart(self, gradient: Array) -> None:
         """Solve for the model, given the Lagrangian's gradient at the point of the pass."""
@@ -76,17 +76,12 @@ class _Part:
     def change(self) -> Array:
         return self._metric.unwhiten(self.function.coef)
 
-    def recentre(self, momentum: float) -> None:
+    def recentre(self) -> None:
         change = self.change()
-        target = change + momentum * (change - getattr(self, "last", change))
         self.function.coef[:] += self._metric.whiten(
-            self._design.curvature_times(target - self.centre, *self._pull)
+            self._design.curvature_times(change - self.centre, *self._pull)
         )
-        self.centre, self.last = target, change
-
-    def residual_gradient(self, change: Array) -> Array:
-        """The model's gradient at `change`, which is the proximal term's pull."""
-        return self._design.curvature_times(self.centre - change, *self._pull)
+        self.centre = change
 
     def curvature_times(self, change: Array) -> Array:
         return self._prior * change + self._design.curvature_times(change, self._spread, self._level)
@@ -119,6 +114,7 @@ class EdgeSolver:
             target = max(target, 1e-3 * (status.objective - status.lower_bound))
         self._whiten()
         order, shrink, moves, unbalanced = np.arange(len(self._facts)), np.inf, 1, 0
+        least_gap, self._sweeps = np.inf, SWEEPS_PER_MOVE
         for _ in range(MOST_CHECKS):
             violation = self._descend(order, shrink, moves)
             theta, slack, stationarity, distances, unsettled = self._check(status)
@@ -133,7 +129,11 @@ class EdgeSolver:
                 self._whiten()
             shrink = SHRINK_FACTOR * violation
             order = np.flatnonzero(unsettled | (distances < shrink))
-            moves = min(moves + 1 + moves // 2, 30)
+            moves = min(moves + 1 + moves // 2, 30 * SWEEPS_PER_MOVE // self._sweeps)
+            if slack + stationarity > 100 * least_gap:
+                # A centre that follows rough solutions can run away.
+                least_gap, moves, self._sweeps = np.inf, 1, min(3 * self._sweeps, 30 * SWEEPS_PER_MOVE)
+            least_gap = min(least_gap, slack + stationarity)
         floor_pull = None
         if self._problem.loss.learns_width_function:
             floor_pull = self._row_sum(self._parts[1].records["dual"])
@@ -157,19 +157,19 @@ class EdgeSolver:
         for move in range(moves):
             if shrink < np.inf:
                 self._recentre()
-            self._seed += SWEEPS_PER_MOVE
-            progress = sweep(
+            self._seed += 1
+            done = sweep(
                 first.function, first.window, self._width, last.window, order, 0.0, loss.above, loss.below,
-                self._seed, SWEEPS_PER_MOVE, shrink, SHRINK_FACTOR,
+                seed=self._seed, n_sweeps=self._sweeps, most_visits=self._sweeps * len(order),
+                shrink=shrink, shrink_factor=SHRINK_FACTOR,
             )  # fmt: skip
-            violation = progress["violation"] if move == 0 else violation
             if move == 0:
-                order = order[: max(progress["active"], 0)] if progress["active"] else order
+                violation, order = done["violation"], order[: done["active"] or len(order)]
         return violation
 
     def _recentre(self) -> None:
         for part in self._parts:
-            part.recentre(0.0)
+            part.recentre()
         if self._problem.loss.learns_epsilon:
             epsilon = max(self._width.level, 0.0)
             self._width.level += epsilon - self._epsilon

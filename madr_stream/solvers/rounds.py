@@ -104,7 +104,11 @@ class Rounds:
             if limits.settled:
                 # Steps that shrink fast leave less to go.
                 left, last_moved = moved * min(max(moved / (last_moved or 1e-300), 0.1), 1), moved
-                if accepted and left < limits.settled * design.y_deviation and point.slack < limits.tol * objective:
+                if (
+                    accepted
+                    and left < limits.settled * design.y_deviation
+                    and point.slack < limits.tol * objective
+                ):
                     status.theta, status.objective = theta, None
                 if status.objective is None or len(gaps) == SETTLING_ROUNDS:
                     return
