@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import termios
+import tracemalloc
 from dataclasses import fields
 from pathlib import Path
 
@@ -216,6 +217,19 @@ def test_a_failed_write_leaves_the_old_predictions(cli, name):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "too large" in printed.err and contents() == before
+
+
+@pytest.mark.parametrize("name", ["out.h5", "out.npy", "out.csv"])
+def test_predictions_are_not_held_in_memory(cli, name):
+    cli("train data.h5")
+    np.save("many.npy", np.ones((1_000_000, 3), np.float32))
+    tracemalloc.start()
+    try:
+        cli(f"predict data.madr many.npy --interval --memory 16MB -o {name}")
+        assert tracemalloc.get_traced_memory()[1] < 16e6 < os.path.getsize(name)
+    finally:
+        tracemalloc.stop()
+        os.remove(name)
 
 
 def test_a_closed_pipe_is_quiet(cli):

@@ -61,6 +61,18 @@ def _is_pipe() -> bool:
     return not sys.stdout.seekable()
 
 
+class _Outline(io.BytesIO):
+    """A file that notes what is written where, and spends no memory on the gaps."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[int, bytes]] = []
+
+    def write(self, piece: Any) -> int:
+        self.pieces.append((self.tell(), bytes(piece)))
+        self.seek(len(piece), os.SEEK_CUR)
+        return len(piece)
+
+
 class _Writer:
     def __init__(self, model: Model, passes: Passes, interval: bool):
         self._model, self._passes, self._interval = model, passes, interval
@@ -91,13 +103,15 @@ class _Writer:
     def hdf5(self, path: str) -> None:
         layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        # HDF5 cannot recover from a full disk, so it writes only the head of the file, and to memory.
-        head = io.BytesIO()
-        with h5py.File(head, "w", meta_block_size=4096) as file:
+        # HDF5 cannot recover from a full disk, so it only lays the file out, and we do the writing.
+        outline = _Outline()
+        with h5py.File(outline, "w") as file:
             settings = {"shape": self._passes.n_rows, "dtype": float, "dcpl": layout, "fill_time": "never"}
             offsets = [file.create_dataset(name, **settings).id.get_offset() for name in self._columns]
         with open(path, "wb") as file:
-            file.write(head.getbuffer())
+            for offset, piece in outline.pieces:
+                file.seek(offset)
+                file.write(piece)
             for columns in self._parts(lambda table: np.ascontiguousarray(table.T)):
                 for number, column in enumerate(columns):
                     file.seek(offsets[number])
