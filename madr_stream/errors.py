@@ -13,5 +13,9 @@ class BudgetError(ValueError):
     """A job that cannot fit `memory`. The message gives the figure that it needs."""
 
 
+class NotFittedError(ValueError, AttributeError):
+    """A model that is used before it is fitted."""
+
+
 class ConvergenceWarning(UserWarning):
     """A fit that stopped short of `tol`."""

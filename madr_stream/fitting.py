@@ -18,6 +18,7 @@ from .objective import Loss, best_shift
 from .passes import Passes
 from .preparation import FeatureSettings, Prepared, prepare, take_survey
 from .progress import Monitor
+from .recap import Recap
 from .solvers.base import Status
 from .solvers.design import Design
 from .solvers.problem import Problem
@@ -48,7 +49,7 @@ def fit_model(
     with ExitStack() as exits:
         prepared = prepare(passes, survey, recipe.features, exits)
         problems = [make_problem(prepared.designs[0], loss) for loss in recipe.losses]
-        statuses = [Status(_warm_start(start, prepared, problem)) for problem in problems]
+        statuses = [Status(warm_start(start, prepared, problem)) for problem in problems]
         gaps: dict[int, float] = {}
 
         def after_pass() -> None:
@@ -60,6 +61,8 @@ def fit_model(
         solve(prepared.passes, problems, statuses, recipe.solver, after_pass)
         model = assemble(recipe, schema, prepared, problems, statuses)
         model = replace(model, summary=replace(model.summary, gaps=tuple(gaps.items())))
+        recap = Recap.of(model, *survey.moments[0], survey.sample.rows, problems[0].design.gram)
+        model = recap.attached_to(model)
         if hold_out is None or recipe.coverage is None:
             return model
         if len(problems) == 1:
@@ -124,7 +127,7 @@ def in_user_units(prepared: Prepared, design: Design, function: Array, centred: 
     return Linear(coef, float(intercept + scaling.y_centre * centred))
 
 
-def _warm_start(model: Model | None, prepared: Prepared, problem: Problem) -> Array | None:
+def warm_start(model: Model | None, prepared: Prepared, problem: Problem) -> Array | None:
     """An earlier model's prediction and tube in this problem's units, if its features are the same."""
     if model is None or model.prediction.coef is None or model.band.half_gap.coef is not None:
         return None

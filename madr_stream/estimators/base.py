@@ -2,27 +2,28 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 
-from ..data import Dataset, as_dataset
+from ..data import Dataset, Schema, as_chunk, as_dataset
 from ..data.chunk import Array
-from ..errors import ConvergenceWarning, ParameterError
+from ..errors import ConvergenceWarning, DataError
 from ..fitting import Recipe, fit_model
 from ..metrics import Scoring
 from ..model import Model
 from ..model_file import save_model
 from ..objective import Loss
+from ..online import Stream
 from ..output import Path
 from ..passes import Passes
 from ..preparation import FeatureSettings
-from ..progress import Monitor
+from ..progress import Monitor, ProgressBar
 from ..resources import Resources
 from ..training import SolverSettings
+from .compatibility import Regressor, not_fitted
 from .parameters import (
     COUNT,
     FLAG,
@@ -35,6 +36,7 @@ from .parameters import (
     one_of,
     parameter,
 )
+from .prediction import passes_for, predict_all, predict_few, predict_lazily
 
 _GAMMA = Rule(
     '"scale" or a number above 0',
@@ -45,13 +47,17 @@ _FRACTION = number("a number between 0 and 1", lambda value: 0 < value < 1)
 _SIZE = Rule('a size such as "512MB"', lambda value: isinstance(value, str | Real), str)
 _THREADS = integer("a whole number other than 0", lambda value: value != 0).or_none()
 _SEED = integer("a whole number from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32).or_none()
+_FITTED = frozenset(
+    "model_ coef_ intercept_ epsilon_ objective_ duality_gap_ converged_ n_passes_".split()  # noqa: SIM905
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator:
+class Estimator(Regressor):
     """A subclass adds the parameters of its loss. The fitted state is `model_`."""
 
     kind: ClassVar[str]
+    _stream = cast(Stream | None, None)  # the state of `partial_fit`; not a parameter, so not annotated
 
     scale: str = parameter("auto", one_of("auto", "standard", "none"), "how columns and target are scaled")
     solver: str = parameter(
@@ -80,11 +86,30 @@ class Estimator:
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit arrays, a path, a list of paths, an `open_dataset`, or chunks of (X, y[, weights])."""
         self.recipe()
-        with as_dataset(X, y, sample_weight, resources=self.resources()) as dataset:
-            self.fit_dataset(dataset, Monitor())
-        summary = self.model_.summary
-        if summary.converged is False:
-            warnings.warn(shortfall(self.model_), ConvergenceWarning, stacklevel=2)
+        with (
+            ProgressBar() if self.verbose else Monitor() as monitor,
+            as_dataset(X, y, sample_weight, resources=self.resources()) as dataset,
+        ):
+            self.fit_dataset(dataset, monitor)
+        _warn_of_shortfall(self.model_)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add these rows to all that the model has seen. A refused chunk leaves it as it was."""
+        if y is None:
+            raise DataError("partial_fit requires y to be passed, but the target y is None")
+        stream, fitted = self._stream, vars(self).get("model_")
+        known = stream or fitted
+        chunk, schema = as_chunk(X, y, sample_weight, known and known.schema)
+        if stream is None:
+            stream = Stream(schema, self.recipe(), self.resources(), fitted)
+        elif not stream.recipe.parameters.items() <= vars(self).items():
+            stream.configure(self.recipe(), self.resources())
+        if chunk.n_rows and (chunk.weights is None or chunk.weights.any()):
+            stream.add(chunk)
+            if fitted is not None or self._stream is None:
+                self._forget(schema)
+                self._stream = stream
         return self
 
     def fit_dataset(self, dataset: Dataset, monitor: Monitor) -> Self:
@@ -96,24 +121,9 @@ class Estimator:
 
     def adopt(self, model: Model) -> Self:
         """Take this as the fitted model, and set the fitted attributes."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        summary, schema = model.summary, model.schema
-        self.model_ = model
-        self.epsilon_, self.objective_, self.duality_gap_ = (
-            summary.epsilon,
-            summary.objective,
-            summary.duality_gap,
-        )
-        self.converged_, self.n_passes_, self.n_features_in_ = (
-            summary.converged,
-            summary.passes,
-            schema.n_features,
-        )
-        if schema.feature_names:
-            self.feature_names_in_ = np.array(schema.feature_names, object)
-        if model.features.kernel is None:
-            self.coef_, self.intercept_ = model.prediction.coef, model.prediction.intercept
+        self._forget(model.schema)
+        self._stream = None
+        self._show(model)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -121,12 +131,16 @@ class Estimator:
 
     def predict_interval(self, X: Any) -> Array:
         """The lower and the upper bound of each row: shape (n, 2)."""
-        return self._predict(X, interval=True)[:, 1:]
+        return self._predict(X, interval=True)
+
+    def predict_chunks(self, X: Any, interval: bool = False) -> Iterator[Array]:
+        """Predictions or intervals, made lazily: an array for each chunk, or for each run of a file."""
+        return predict_lazily(self.fitted_model(), self.resources(), X, interval)
 
     def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Any]:
         """The scores that `madr-stream evaluate` prints."""
         scoring = Scoring(self.fitted_model())
-        with self._passes(X, y, sample_weight, need_target=True) as passes:
+        with passes_for(scoring.model, self.resources(), X, y, sample_weight, need_target=True) as passes:
             return scoring.scores(passes.run([scoring])[0])
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -136,19 +150,16 @@ class Estimator:
     def save(self, path: Path) -> None:
         save_model(self.fitted_model(), path)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._stream is not None or "model_" in vars(self)
 
-    def set_params(self, **parameters: Any) -> Self:
-        if unknown := parameters.keys() - self.get_params().keys():
-            raise ParameterError(f"{type(self).__name__} has no parameter {', '.join(sorted(unknown))}")
-        vars(self).update(parameters)
-        return self
+    if not TYPE_CHECKING:
 
-    def __repr__(self) -> str:
-        values = {each.name: (repr(getattr(self, each.name)), repr(each.default)) for each in fields(self)}
-        changed = [f"{name}={value}" for name, (value, default) in values.items() if value != default]
-        return f"{type(self).__name__}({', '.join(changed)})"
+        def __getattr__(self, name: str) -> Any:
+            """After `partial_fit`, the first look at the model solves for it."""
+            if name in _FITTED and "model_" not in vars(self):
+                self.fitted_model()
+            return object.__getattribute__(self, name)
 
     def resources(self) -> Resources:
         return Resources.parse(self.memory, self.n_jobs)
@@ -167,8 +178,11 @@ class Estimator:
         )
 
     def fitted_model(self) -> Model:
-        if not hasattr(self, "model_"):
-            raise ValueError(f"this {type(self).__name__} is not fitted yet; call fit first")
+        if "model_" not in vars(self):
+            if self._stream is None:
+                raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit first")
+            self._show(self._stream.model())
+            _warn_of_shortfall(self.model_)
         return self.model_
 
     def _losses(self) -> list[Loss]:
@@ -178,24 +192,31 @@ class Estimator:
         """The share of rows that the model's own band is meant to cover."""
         return None
 
-    @contextmanager
-    def _passes(
-        self, X: Any, y: Any = None, weights: Any = None, need_target: bool = False
-    ) -> Iterator[Passes]:
-        schema, resources = self.fitted_model().schema, self.resources()
-        with (
-            as_dataset(X, y, weights, resources=resources, schema=schema, need_target=need_target) as dataset,
-            Passes(dataset, resources) as passes,
-        ):
-            yield passes
-
     def _predict(self, X: Any, interval: bool) -> Array:
-        with self._passes(X) as passes:
-            result, start = np.empty((passes.n_rows, 3) if interval else passes.n_rows), 0
-            for part in self.model_.predict_chunks(passes, interval):
-                result[start : start + len(part)] = part
-                start += len(part)
-        return result
+        model = self.fitted_model()
+        few = predict_few(model, X, interval)
+        return predict_all(model, self.resources(), X, interval) if few is None else few
+
+    def _forget(self, schema: Schema) -> None:
+        """Drop the fitted attributes, but for those that describe the columns."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self.n_features_in_ = schema.n_features
+        if schema.feature_names:
+            self.feature_names_in_ = np.array(schema.feature_names, object)
+
+    def _show(self, model: Model) -> None:
+        summary = model.summary
+        self.objective_, self.duality_gap_ = summary.objective, summary.duality_gap
+        self.epsilon_, self.converged_, self.n_passes_ = summary.epsilon, summary.converged, summary.passes
+        if model.features.kernel is None:
+            self.coef_, self.intercept_ = model.prediction.coef, model.prediction.intercept
+        self.model_ = model  # last, so that another thread that sees it sees the rest
+
+
+def _warn_of_shortfall(model: Model) -> None:
+    if model.summary.converged is False:
+        warnings.warn(shortfall(model), ConvergenceWarning, stacklevel=3)
 
 
 def shortfall(model: Model) -> str:

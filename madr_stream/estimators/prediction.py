@@ -1,0 +1,76 @@
+"""A model's predictions for any input. With `interval` they are rows of (lower, upper)."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from ..data import as_chunk, as_dataset
+from ..data.arrays import is_frame, is_sparse
+from ..data.chunk import Array
+from ..data.inputs import is_stream
+from ..errors import DataError
+from ..model import Model
+from ..passes import SHORTEST_SHARE, Passes
+from ..resources import Resources
+from ..solvers.jobs import NotFinite
+
+
+@contextmanager
+def passes_for(
+    model: Model, resources: Resources, X: Any, y: Any = None, weights: Any = None, need_target: bool = False
+) -> Iterator[Passes]:
+    with (
+        as_dataset(
+            X, y, weights, resources=resources, schema=model.schema, need_target=need_target
+        ) as dataset,
+        Passes(dataset, resources) as passes,
+    ):
+        yield passes
+
+
+def predict_few(model: Model, X: Any, interval: bool) -> Array | None:
+    """The predictions, if X is in memory and too small to repay a thread."""
+    if isinstance(X, list) and 0 < len(X) < 64 and isinstance(X[0], list) and not is_stream(X):
+        n_rows, n_values = len(X), len(X) * len(X[0])
+    elif (type(X) is np.ndarray or is_frame(X) or is_sparse(X)) and X.ndim == 2:
+        n_rows, n_values = X.shape[0], X.size
+    else:
+        return None
+    if n_rows and n_values + n_rows * (4 + model.row_cost) < 2 * SHORTEST_SHARE:
+        with suppress(NotFinite):  # a pass names the rows
+            return _shaped(model.predict_chunk(as_chunk(X, schema=model.schema)[0], interval))
+    return None
+
+
+def predict_all(model: Model, resources: Resources, X: Any, interval: bool) -> Array:
+    with passes_for(model, resources, X) as passes:
+        result, start = np.empty((passes.n_rows, 2) if interval else passes.n_rows), 0
+        for part in model.predict_chunks(passes, interval):
+            result[start : start + len(part)] = _shaped(part)
+            start += len(part)
+    return result
+
+
+def predict_lazily(model: Model, resources: Resources, X: Any, interval: bool) -> Iterator[Array]:
+    if not is_stream(X):
+        with passes_for(model, resources, X) as passes:
+            yield from map(_shaped, model.predict_chunks(passes, interval))
+        return
+    for number, item in enumerate(X() if callable(X) else X):
+        rows = item[0] if isinstance(item, tuple | list) and is_stream(item) else item
+        try:
+            if (rows.shape[:1] == (0,)) if hasattr(rows, "shape") else rows in ([], ([], [])):
+                result = np.empty((0, 2) if interval else 0)
+            elif (few := predict_few(model, rows, interval)) is not None:
+                result = few
+            else:
+                result = predict_all(model, resources, rows, interval)
+        except DataError as error:
+            raise DataError(f"chunk {number}: {error}") from None
+        yield result
+
+
+def _shaped(predictions: Array) -> Array:
+    return predictions if predictions.ndim == 1 else predictions[:, 1:]

@@ -1,0 +1,5 @@
+"""`partial_fit`: rows that are seen once, in any order, and in bounded memory."""
+
+from .stream import Stream
+
+__all__ = ["Stream"]

@@ -1,0 +1,65 @@
+"""Problems with a quadratic term that no pass has to read, because sums over earlier rows give it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.chunk import Array
+from ..objective import Loss
+from ..solvers.design import Design
+from ..solvers.evaluation import Answer
+from ..solvers.problem import Point, Problem, Tangent
+
+
+class _Amended(Problem):
+    """Only for the solver of rounds, which sees the objective through these methods alone."""
+
+    def _term(self, function: Array) -> tuple[float, Array]:
+        """Its value and its gradient."""
+        raise NotImplementedError
+
+    def _squares(self, theta: Array, answer: Answer) -> float:
+        return super()._squares(theta, answer) + self._term(theta[self.function])[0]
+
+    def point(self, theta: Array, answer: Answer, smoothing: float, band: float) -> Point:
+        point, slope = super().point(theta, answer, smoothing, band), self.zeros()
+        slope[self.function] = self._term(theta[self.function])[1]
+
+        def amended(tangent: Tangent) -> Tangent:
+            return replace(tangent, gradient=tangent.gradient + slope)
+
+        return replace(
+            point, tangent=amended(point.tangent), balanced=point.balanced and amended(point.balanced)
+        )
+
+
+class SummedProblem(_Amended):
+    """Passes give only the hinges. The squares come from the design's Gram matrix."""
+
+    def loss_settings(self, smoothing: float) -> dict[str, float]:
+        return {**super().loss_settings(smoothing), "curvature": 0.0}
+
+    def point(self, theta: Array, answer: Answer, smoothing: float, band: float) -> Point:
+        hinges = replace(answer, totals={**answer.totals, "residual": 0.0, "square": 0.0})
+        return super().point(theta, hinges, smoothing, band)
+
+    def _term(self, function: Array) -> tuple[float, Array]:
+        design, coef = self.design, function[:-1]
+        assert design.gram is not None
+        cross = design.gram.cross / design.gram.weight
+        slope, offset = design.covariance_times(coef) - cross, design.mean @ function - design.y_mean
+        variance = max(float(design.y_deviation**2 + coef @ (slope - cross)), 0.0)
+        gradient = self.level * offset * design.mean + np.append(self.spread * slope, 0)
+        return (self.spread * variance + self.level * offset**2) / 2, gradient
+
+
+class AnchoredProblem(_Amended):
+    """Adds (anchor . function)^2 / 2."""
+
+    def __init__(self, design: Design, loss: Loss, anchor: Array):
+        super().__init__(design, loss)
+        self._anchor = anchor
+
+    def _term(self, function: Array) -> tuple[float, Array]:
+        product = self._anchor @ function
+        return product**2 / 2, product * self._anchor

@@ -1,0 +1,137 @@
+"""What every digest of past rows has: their moments, and a reservoir."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from ..data import Chunk, Dataset, Schema, Source
+from ..features.moments import Moments, MomentSums
+from ..fitting import Recipe
+from ..model import Linear, Model, Summary
+from ..passes import Passes
+from ..resources import Resources
+from ..solvers.survey import Sample, SampleJob
+
+SOLVER_SAMPLE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Reservoir:
+    """A sample by weight of all rows so far. Its parts are merged only now and then."""
+
+    parts: tuple[Sample, ...] = ()
+    size: int = 0
+    n_offered: int = 0
+
+    def offered(self, chunks: Sequence[Chunk], size: int, seed: int) -> "Reservoir":
+        job, parts, count = SampleJob(size, 1, seed), list(self.parts), self.n_offered
+        for chunk in chunks:
+            job.add(parts, replace(chunk, start=count))
+            count += chunk.n_rows
+        return Reservoir(tuple(parts), size, count)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return SampleJob(self.size, 1, 0).merge([list(self.parts)])[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Digest(ABC):
+    """It never changes: `absorbed` gives a new one."""
+
+    schema: Schema
+    columns: Moments
+    target: Moments
+    n_rows: int = 0
+    reservoir: Reservoir = Reservoir()
+    base: Model | None = None  # an earlier model, to which the digest learns a correction
+
+    @classmethod
+    def empty(cls, schema: Schema) -> Self:
+        return cls(schema, MomentSums(schema.n_features).moments(), MomentSums(1).moments())
+
+    @classmethod
+    @abstractmethod
+    def after(cls, fitted: Model, recipe: Recipe, resources: Resources) -> Self:
+        """The digest of the rows that a model was fitted to."""
+
+    @staticmethod
+    @abstractmethod
+    def capacity(row_bytes: float, schema: Schema, recipe: Recipe, resources: Resources) -> int:
+        """The most rows that are solved for at once."""
+
+    @abstractmethod
+    def absorbed(self, chunks: Sequence[Chunk], recipe: Recipe, resources: Resources) -> Self: ...
+
+    @abstractmethod
+    def model(self, recipe: Recipe, resources: Resources) -> Model: ...
+
+    def counting(
+        self, chunks: Sequence[Chunk], moments: tuple[Moments, Moments], size: int, recipe: Recipe
+    ) -> Self:
+        """With these rows, whose moments are given, among its own and in a reservoir of this size."""
+        return replace(
+            self,
+            columns=self.columns + moments[0],
+            target=self.target + moments[1],
+            n_rows=self.n_rows + sum(chunk.n_rows for chunk in chunks),
+            reservoir=self.reservoir.offered(chunks, size, recipe.features.seed),
+        )
+
+    def kept_rows(self) -> Chunk:
+        return with_total_weight(self.reservoir.sample.weighted(None), self.target.weight)
+
+    def residuals(self, chunk: Chunk) -> Chunk:
+        """The chunk, with what the base leaves of its target."""
+        return chunk if self.base is None else replace(chunk, y=chunk.y - self.base.predict_chunk(chunk))
+
+    def corrected(self, correction: Model) -> Model:
+        """The base plus a model of its residuals. No figure of that solve holds for all rows."""
+        prediction = correction.prediction
+        if self.base is not None:
+            old = self.base.prediction
+            assert old.coef is not None
+            prediction = Linear(old.coef + prediction.coef, old.intercept + prediction.intercept)
+        summary = Summary(self.n_rows, passes=1, epsilon=correction.summary.epsilon)
+        return replace(correction, prediction=prediction, summary=summary)
+
+
+def head(sample: Sample, count: int) -> Chunk:
+    """The first rows of a sample, with weights that stand for all rows."""
+    if count < len(sample.numbers):
+        sample = replace(sample, rows=sample.rows.slice(0, count), threshold=sample.priorities[count])
+    return sample.weighted(None)
+
+
+def with_total_weight(chunk: Chunk, total: float) -> Chunk:
+    weights = chunk.row_weights()
+    return replace(chunk, weights=weights * (total / weights.sum()))
+
+
+@contextmanager
+def passes_over(chunks: Sequence[Chunk], resources: Resources, windows: bool = True) -> Iterator[Passes]:
+    """Without `windows`, the solvers keep to methods that only sum over the rows."""
+    with Passes(Dataset([_Held(chunk) for chunk in chunks], resources), resources) as passes:
+        passes.has_windows = windows
+        yield passes
+
+
+class _Held(Source):
+    """A chunk that has been checked already."""
+
+    name, has_target, trusted = "the rows given to partial_fit", True, True
+
+    def __init__(self, chunk: Chunk):
+        self._chunk, self.schema = chunk, Schema(chunk.n_features)
+        self.n_rows, self.n_values, self.nbytes = chunk.n_rows, chunk.values.size, chunk.nbytes
+        self.sparse, self.has_weights = chunk.sparse, chunk.weights is not None
+
+    def read(self, start: int, stop: int) -> Chunk:
+        return self._chunk.slice(start, stop)
+
+    def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
+        step = max(min(max_rows, max_bytes * self.n_rows // self.nbytes), 1)
+        return [*range(0, self.n_rows, step), self.n_rows]
