@@ -37,6 +37,7 @@ EDGE = np.dtype(
 )
 
 cdef Py_ssize_t GEMM_VECTORS = 6  # from this many vectors, one matrix product beats a loop over them
+cdef Py_ssize_t SMALL_GEMM = 1000000  # up to this many multiplications, OpenBLAS need not pack its operands
 
 
 cdef multiversioned score(const Head* head, Py_ssize_t n, const double* y, const double* weights,
@@ -66,11 +67,14 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
     cdef int n_vectors = coefs.shape[0], d = rows.n_features, count, stride = MAX_BLOCK
     cdef bint stored = rows.expansion is None, with_slopes = slopes is not None
     cdef bint by_gemm = n_vectors >= GEMM_VECTORS and not (stored and rows.whole.indptr)
-    cdef Py_ssize_t block_rows = max(rows.block_rows, 128) if by_gemm else rows.block_rows
+    cdef Py_ssize_t block_rows = rows.block_rows, unpacked_rows = (SMALL_GEMM // (n_vectors * d)) & ~15
+    cdef const double[:, ::1] columns = np.ascontiguousarray(coefs.T) if by_gemm else coefs
+    if by_gemm:
+        block_rows = min(unpacked_rows, 128) if unpacked_rows >= 32 else max(block_rows, 128)
     cdef double[::1] scratch = np.empty(block_rows * max(rows.scratch_per_row, d * by_gemm) + 1)
     cdef double[:, ::1] products = np.empty((n_vectors, MAX_BLOCK)), factors = np.zeros((n_vectors, MAX_BLOCK))
     cdef double[MAX_BLOCK] ones, no_widths, no_masses, soft_pulls
-    cdef double one = 1, zero = 0, distance, reach
+    cdef double one = 1, zero = 0, distance, reach, soft_mass
     cdef double *residuals
     cdef double *widths
     cdef double *pulls
@@ -88,8 +92,8 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
             if by_gemm:
                 if stored:
                     densify(&block, NULL, &scratch[0], d)
-                dgemm("T", "N", &count, &n_vectors, &d, &one, &scratch[0], &d, <double*> &coefs[0, 0], &d,
-                      &zero, &products[0, 0], &stride)
+                dgemm("T", "T", &count, &n_vectors, &d, &one, &scratch[0], &d, <double*> &columns[0, 0],
+                      &n_vectors, &zero, &products[0, 0], &stride)
             else:
                 for i in range(n_vectors):
                     multiply(&block, &coefs[i, 0], &products[i, 0])
@@ -105,8 +109,9 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
                     widths, masses = &products[head.width_vector, 0], &factors[head.width_vector, 0]
                 else:
                     widths, masses = <double*> memset(no_widths, 0, count * sizeof(double)), no_masses
+                soft_mass = totals[h].soft_mass
                 score(head, count, block.y, weights, residuals, widths, pulls, masses, soft_pulls, &totals[h])
-                if head.soft_vector >= 0:
+                if head.soft_vector >= 0 and totals[h].soft_mass != soft_mass:
                     accumulate(&block, soft_pulls, &soft_slopes[head.soft_vector, 0])
                 if head.width_vector >= 0:
                     for i in range(count):
