@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from .calibration import HoldOut, calibrated
+from .checkpoint import Checkpoint, Checksum
 from .data import Schema
 from .data.chunk import Array, Chunk
 from .features.mapping import FeatureMap
@@ -40,22 +41,33 @@ class Recipe:
 
 
 def fit_model(
-    passes: Passes, schema: Schema, recipe: Recipe, monitor: Monitor, start: Model | None = None
+    passes: Passes,
+    schema: Schema,
+    recipe: Recipe,
+    monitor: Monitor,
+    start: Model | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Model:
+    if checkpoint:
+        recipe = replace(recipe, features=replace(recipe.features, seed=checkpoint.seed))
     hold_out = None
     if recipe.coverage is not None:
         hold_out = HoldOut.of(passes.n_rows, recipe.coverage, recipe.features.seed)
-    survey = take_survey(passes, recipe.features, [hold_out])
+    survey = take_survey(passes, recipe.features, [hold_out], others=[Checksum()] if checkpoint else [])
     with ExitStack() as exits:
         prepared = prepare(passes, survey, recipe.features, exits)
         problems = [make_problem(prepared.designs[0], loss) for loss in recipe.losses]
         statuses = [Status(warm_start(start, prepared, problem)) for problem in problems]
+        if checkpoint:
+            checkpoint.resume(survey.others[0][0], problems[0].design, statuses)
         gaps: dict[int, float] = {}
 
         def after_pass() -> None:
             summary = summarise(statuses, recipe.solver.tol, passes.n_rows)
             if summary.duality_gap is not None:
                 gaps[summary.passes] = summary.duality_gap
+            if checkpoint:
+                checkpoint.save(problems[0].design, statuses)
             monitor.pass_done(summary.passes, summary.duality_gap)
 
         solve(prepared.passes, problems, statuses, recipe.solver, after_pass)

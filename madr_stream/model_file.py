@@ -1,5 +1,6 @@
 """Models on disk: one small HDF5 file, with no pickle. docs/model-file.md describes it."""
 
+import io
 import json
 import os
 from collections.abc import Iterable
@@ -50,12 +51,15 @@ def save_model(model: Model, path: Path, inputs: Iterable[Path] = ()) -> None:
         arrays |= {
             f"kernel/{part}": getattr(kernel.landmarks, part) for part in ("values", "indices", "indptr")
         }
-    with atomic_output(path, inputs) as temporary, h5py.File(temporary, "w") as file:
+    image = io.BytesIO()  # HDF5 cannot recover from a full disk, so it never meets the disk
+    with h5py.File(image, "w") as file:
         file.attrs.update(format=FORMAT, version=VERSION)
         file["description"] = json.dumps(description, default=np.generic.item)
         for name, array in arrays.items():
             if array is not None:
                 file[name] = array
+    with atomic_output(path, inputs) as temporary, open(temporary, "wb") as output:
+        output.write(image.getbuffer())
 
 
 def read_model(path: Path) -> Model:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,9 @@ from .features.scaling import Scaling
 from .passes import DATA_SHARE, Passes
 from .resources import Resources
 from .solvers.design import Design
-from .solvers.jobs import Selection
-from .solvers.survey import MomentsJob, Sample, SampleJob
+from .solvers.jobs import Selection, Summed
+from .solvers.survey import SAMPLE_ROWS, MomentsJob, Sample, SampleJob
 
-SAMPLE_ROWS = 8192
 MOST_LANDMARKS = 46_000  # LAPACK counts a matrix's elements in 32 bits
 COLUMN_BYTES = 200  # the vectors that a fit keeps, for each column; each thread adds THREAD_COLUMN_BYTES
 THREAD_COLUMN_BYTES = 64
@@ -46,6 +46,7 @@ class Survey:
     selections: Sequence[Selection | None]
     moments: Sequence[tuple[Moments, Moments]]  # of the columns and the target, for each selection
     sample: Sample
+    others: Sequence[Any] = ()  # the results of the caller's own jobs
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,12 @@ def matrix_bytes(size: int, threads: int) -> int:
 
 
 def require_memory(
-    resources: Resources, settings: FeatureSettings, d: int, n_rows: int, row_bytes: float, n_selections: int = 1
+    resources: Resources,
+    settings: FeatureSettings,
+    d: int,
+    n_rows: int,
+    row_bytes: float,
+    n_selections: int = 1,
 ) -> None:
     column_bytes = d * (COLUMN_BYTES + THREAD_COLUMN_BYTES * resources.threads * n_selections)
     resources.require(column_bytes, f"a fit of {d:,} features")
@@ -78,6 +84,7 @@ def take_survey(
     settings: FeatureSettings,
     selections: Sequence[Selection | None] = (None,),
     partition: bool = False,
+    others: Sequence[Summed] = (),
 ) -> Survey:
     """The statistics pass. Jobs that cannot fit the memory are refused before it.
 
@@ -90,10 +97,13 @@ def take_survey(
     if settings.kernel != "linear":
         size = max(size, min(settings.n_components, passes.n_rows))
     sampler = SampleJob(size, passes.n_rows, settings.seed, selections[0] if len(selections) == 1 else None)
-    *moments, samples = passes.run([*(MomentsJob(d, each, partition) for each in selections), sampler])
+    samples, *results = passes.run(
+        [sampler, *(MomentsJob(d, each, partition) for each in selections), *others]
+    )
+    moments = results[: len(selections)]
     if not all(target.weight for _, target in moments):
         raise DataError("no row with a weight above zero is left to train on")
-    return Survey(selections, moments, samples[0])
+    return Survey(selections, moments, samples[0], results[len(selections) :])
 
 
 def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: ExitStack) -> Prepared:
@@ -170,8 +180,8 @@ def make_kernel(survey: Survey, settings: FeatureSettings, features: FeatureMap)
     gamma = scale_gamma(survey, settings) if isinstance(settings.gamma, str) else settings.gamma
     # Distances do not depend on the centre, and are most accurate about the mean.
     centre = features.less_offsets(columns.mean if settings.kernel == "rbf" else inputs.centre)
-    candidates = features.shifted(survey.sample.rows)
-    landmarks = choose_landmarks(candidates, settings.n_components, float(columns.density.mean()))
+    candidates, density = features.shifted(survey.sample.weighted(None)), float(columns.density.mean())
+    landmarks = choose_landmarks(candidates, settings.n_components, density, inputs.multiplier)
     return Kernel(
         settings.kernel, gamma, settings.degree, settings.coef0, centre, inputs.multiplier, landmarks
     )

@@ -87,12 +87,15 @@ def _averaged(problem: Problem, status: Status, limits: Limits) -> Steps:
 
 def _certified(problem: Problem, status: Status, limits: Limits) -> Steps:
     """DCD over all rows for as long as that costs less than a Gram matrix would; then rounds."""
+    if status.within(limits.tol):
+        return
     design = problem.design
     sweeps = _sweeps_worth_a_gram(design, limits)
     if sweeps > TYPICAL_SWEEPS and limits.windows and design.gram is None:
         yield from RowSolver(problem, status, limits).run(int(min(limits.max_passes, 2 * sweeps)))
         if status.within(limits.tol) or status.passes >= limits.max_passes:
             return
+    status.duals = None
     if sweeps < (float("inf") if limits.windows else 10 * TYPICAL_SWEEPS):
         yield from _take_gram(design)
     yield from Rounds(problem, status, limits).run()

@@ -2,7 +2,7 @@
 """Kernel values between a block of rows and the landmarks."""
 
 from libc.math cimport rint
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dgemm
 
@@ -12,32 +12,37 @@ from .vector cimport clip, exclusive, multiversioned
 cdef extern from *:
     double integer_power "__builtin_powi"(double, int) noexcept nogil
 
+# The floor keeps squares of kernel values clear of subnormal numbers, which are slow.
+cdef double LOWEST_EXPONENT = -300, HIGHEST_EXPONENT = 0
+
 cdef union Bits:
     double real
-    int64_t integer
+    uint64_t integer
 
 
-cdef inline double power_of_two(double exponent) noexcept nogil:
-    """2^exponent for an exponent of at most zero, to about one unit in the last place."""
-    # The floor keeps squares of kernel values clear of subnormal numbers, which are slow.
-    cdef double x = clip(exponent, -300, 0), whole = rint(x)
+cdef inline double power_of_two(double exponent, double lowest, double highest) noexcept nogil:
+    """2^exponent, to about one unit in the last place. Variable limits compile to min and max."""
+    cdef double x = clip(exponent, lowest, highest), whole = rint(x)
     cdef Bits scale
-    scale.integer = (<int64_t> <int32_t> whole + 1023) << 52
+    scale.real = whole + (2.0 ** 52 + 1023)  # leaves the biased exponent in the lowest bits
+    scale.integer <<= 52
     x -= whole
-    # The Chebyshev fit of degree 10 on [-1/2, 1/2].
-    cdef double p = 7.072585949269223e-09 * x + 1.0208690299958306e-07
-    p = (((p * x + 1.321544258792169e-06) * x + 1.5252657260200837e-05) * x + 0.0001540353044173605) * x
-    p = (((p + 0.0013333558230164974) * x + 0.009618129107606888) * x + 0.05550410866444772) * x
-    return (((p + 0.24022650695910097) * x + 0.69314718055995) * x + 1) * scale.real
+    # The Chebyshev fit of degree 10 on [-1/2, 1/2], as two short chains.
+    cdef double square = x * x
+    cdef double even = (7.072585949269223e-09 * square + 1.321544258792169e-06) * square + 0.0001540353044173605
+    cdef double odd = (1.0208690299958306e-07 * square + 1.5252657260200837e-05) * square + 0.0013333558230164974
+    even = ((even * square + 0.009618129107606888) * square + 0.24022650695910097) * square + 1
+    odd = (odd * square + 0.05550410866444772) * square + 0.69314718055995
+    return (even + odd * x) * scale.real
 
 
 cdef multiversioned finish(exclusive values, Py_ssize_t size, double row_term, const double* landmark_terms,
                            int degree) noexcept nogil:
     cdef Py_ssize_t k
-    cdef double base
+    cdef double base, lowest = LOWEST_EXPONENT, highest = HIGHEST_EXPONENT
     if degree == 0:
         for k in range(size):
-            values[k] = power_of_two(values[k] + row_term + landmark_terms[k])
+            values[k] = power_of_two(values[k] + row_term + landmark_terms[k], lowest, highest)
     elif degree <= 3:
         for k in range(size):
             base = values[k] + row_term + landmark_terms[k]

@@ -57,6 +57,8 @@ def model_output(arguments: Arguments) -> str:
         stem = os.path.splitext(stem)[0]
     path = f"{stem}.madr" if arguments.output is None else arguments.output
     check_output(path, arguments.data)
+    if os.path.realpath(path) == os.path.realpath(getattr(arguments, "checkpoint", None) or os.curdir):
+        raise ParameterError(f"the model and the checkpoint cannot both go to {path}")
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         raise ParameterError(f"a model must go to an ordinary file, not to {path}")
     if os.path.exists(path) and os.path.getsize(path) and not is_model_file(path):

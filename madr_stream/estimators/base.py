@@ -1,5 +1,6 @@
 """What all the estimators share: the common parameters, fitting, prediction and saving."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 
+from ..checkpoint import Checkpoint
 from ..data import Dataset, Schema, as_chunk, as_dataset
 from ..data.chunk import Array
 from ..errors import ConvergenceWarning, DataError
@@ -45,6 +47,7 @@ _GAMMA = Rule(
 )
 _FRACTION = number("a number between 0 and 1", lambda value: 0 < value < 1)
 _SIZE = Rule('a size such as "512MB"', lambda value: isinstance(value, str | Real), str)
+_PATH = Rule("a path", lambda value: isinstance(value, str | os.PathLike), str).or_none()
 _THREADS = integer("a whole number other than 0", lambda value: value != 0).or_none()
 _SEED = integer("a whole number from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32).or_none()
 _FITTED = frozenset(
@@ -80,6 +83,9 @@ class Estimator(Regressor):
     memory: str | float = parameter("1GB", _SIZE, "the cap on working memory")
     n_jobs: int | None = parameter(-1, _THREADS, "threads; -1 means one for each core")
     random_state: int | None = parameter(0, _SEED, "the seed")
+    checkpoint: Path | None = parameter(
+        None, _PATH, "save the state here after each pass, and resume from it"
+    )
     verbose: bool = parameter(False, FLAG, "show progress", command_line=False)
     warm_start: bool = parameter(False, FLAG, "start from the last fit", command_line=False)
 
@@ -114,10 +120,14 @@ class Estimator(Regressor):
 
     def fit_dataset(self, dataset: Dataset, monitor: Monitor) -> Self:
         recipe, start = self.recipe(), getattr(self, "model_", None) if self.warm_start else None
+        checkpoint = None
+        if self.checkpoint is not None:
+            settings = {"model": self.kind, **recipe.parameters}
+            checkpoint = Checkpoint(self.checkpoint, settings, recipe.features.seed, dataset.files)
         dataset.reuse()
         monitor.begin(dataset.n_rows)
         with Passes(dataset, self.resources(), monitor.rows_done) as passes:
-            return self.adopt(fit_model(passes, dataset.schema, recipe, monitor, start))
+            return self.adopt(fit_model(passes, dataset.schema, recipe, monitor, start, checkpoint))
 
     def adopt(self, model: Model) -> Self:
         """Take this as the fitted model, and set the fitted attributes."""
@@ -173,9 +183,9 @@ class Estimator(Regressor):
         kernel = self.kernel, self.gamma, int(self.degree), self.coef0, int(self.n_components)
         features = FeatureSettings(self.scale, *kernel, seed)
         solver = SolverSettings(self.solver, float(self.tol), self.max_passes)
-        return Recipe(
-            self.kind, self.get_params(), self._losses(), features, solver, self._level(), self.coverage
-        )
+        parameters = self.get_params()
+        del parameters["checkpoint"]  # a path has no place in a saved model
+        return Recipe(self.kind, parameters, self._losses(), features, solver, self._level(), self.coverage)
 
     def fitted_model(self) -> Model:
         if "model_" not in vars(self):

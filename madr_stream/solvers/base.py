@@ -6,11 +6,11 @@ from typing import Any
 
 from ..data.chunk import Array
 from .evaluation import Query
-from .jobs import Summed, Windowed
+from .jobs import Sharded, Summed, Windowed
 from .problem import Candidate
 
 # A solver yields the pass that it needs next, and is sent the result. So solvers can share passes.
-Steps = Generator[Query | Summed | Windowed, Any, None]
+Steps = Generator[Query | Summed | Windowed | Sharded, Any, None]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Limits:
     windows: bool = True  # False where the rows are spread over machines
     alone: bool = True  # False where many solvers share each pass
     settled: float = 0.0  # see SolverSettings
+    shards: int = 1  # how many machines sweep their own rows at once
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Status:
     objective: float | None = None
     lower_bound: float = 0.0  # no objective is negative
     passes: int = 0
+    next_theta: Array | None = None  # the point that the rounds are to try next, and their smoothing
+    smoothing: float | None = None
     duals: dict[str, Array] | None = None  # of DCD over all rows
 
     @property

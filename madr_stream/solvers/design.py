@@ -20,6 +20,7 @@ SPARSE_VALUE_COST = 1.5
 ROW_COST = 4.0
 FLOP_COST = 0.016  # in a matrix product
 CALL_COST = 2e5  # Python's share of a pass
+FEWEST_GRAM_ROWS = 8  # for each feature
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,12 @@ class Design:
         if self.gram is not None:
             wanted = 4 * self.gram.n_rows if self.gram.weight else self.n_rows
         else:
-            wanted = max(12 * self.size, int((self.pass_cost / 2 + 4 * CALL_COST) / self.gram_row_cost))
+            # More rows save passes, until they cost more than the passes do.
+            affordable = self.pass_cost / self.gram_row_cost
+            plenty = max(
+                affordable / 2 + 4 * CALL_COST / self.gram_row_cost, min(32 * self.size, 1.5 * affordable)
+            )
+            wanted = int(max(FEWEST_GRAM_ROWS * self.size, plenty))
         return wanted if wanted < 0.7 * self.n_rows else self.n_rows
 
     def gram_job(self) -> GramJob:

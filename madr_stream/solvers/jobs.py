@@ -41,6 +41,26 @@ class Windowed(ABC):
         """Calls that may run side by side."""
 
 
+class Sharded(ABC):
+    """Windowed work that each shard of a cluster does by itself. It must pickle."""
+
+    @abstractmethod
+    def start(self, n_rows: int, position: Callable[[int], int]) -> Windowed:
+        """The work of a shard with this many rows. `position` gives a row's place among them."""
+
+    @abstractmethod
+    def finish(self, work: Any) -> Any:
+        """One shard's result."""
+
+    @abstractmethod
+    def merge(self, results: Sequence[Any]) -> Any:
+        """One result from several, which may themselves be merged ones."""
+
+
+class Kept:
+    """A part of jobs that is sent once. Each shard keeps its own copy, until the original goes or it is lost."""
+
+
 class NotFinite(ArithmeticError):
     """A job met NaN, infinity or overflow in the chunk at hand. The pass finds the place."""
 
@@ -78,3 +98,12 @@ def scramble(numbers: Array, seed: int) -> Array:
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(factor)
     return (mixed >> np.uint64(1)).view(np.int64)
+
+
+def one_in_each(group: int, start: int, stop: int, seed: int) -> Array:
+    """The row numbers in this range, if one is drawn from each group of so many neighbours."""
+    if group == 1:
+        return np.arange(start, stop)
+    groups = np.arange(start // group, -(-stop // group))
+    rows = groups * group + scramble(groups, seed) % group
+    return rows[(start <= rows) & (rows < stop)]

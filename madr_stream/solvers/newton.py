@@ -21,8 +21,8 @@ class QuasiNewton:
         self._built_for: tuple[Gram | None, float] = None, 0.0
         self.centre: Point | None = None  # the last point accepted
 
-    def observe(self, point: Point, accept: bool = False) -> bool:
-        """Learn from a point, and move there if it is lower or if told to."""
+    def observe(self, point: Point, verdict: bool | None = None) -> bool:
+        """Learn from a point, and move there if it is lower, or as the caller's verdict says."""
         centre = self.centre
         if centre is not None:
             step = point.tangent.theta - centre.tangent.theta
@@ -32,23 +32,24 @@ class QuasiNewton:
                 self._pairs.append((step, change, float(step @ change)))
             # Less smoothing only lowers the objective, and a falling slope proves a step in convex ground.
             lower = point.smoothed <= centre.smoothed or point.tangent.gradient @ step <= 0
-            if not (accept or lower):
+            if not (lower if verdict is None else verdict):
                 return False
         self.centre = point
         self.hinge_curvature = max(point.hinge_curvature, self.hinge_curvature / 4)
         return True
 
-    def backtrack(self, rejected: Point) -> Array:
-        """The point between the centre and a rejected one where their tangents say the minimum is."""
+    def shorter_step(self, rejected: Point) -> Array:
+        """Towards a rejected point, as far as the two tangents say that the minimum is."""
         assert self.centre is not None
         step = rejected.tangent.theta - self.centre.tangent.theta
         falling, rising = self.centre.tangent.gradient @ step, rejected.tangent.gradient @ step
         rise = rejected.smoothed - self.centre.smoothed
         share = min(falling / (falling - rising), -falling / (2 * (rise - falling))) if falling < 0 else 0.25
-        return self.centre.tangent.theta + min(max(share, 0.02), 0.5) * step
+        return min(max(share, 0.02), 0.5) * step
 
-    def step(self, gradient: Array) -> Array:
-        direction, shares = -gradient, []
+    def step(self) -> Array:
+        assert self.centre is not None
+        direction, shares = -self.centre.tangent.gradient, []
         for step, change, product in reversed(self._pairs):
             shares.append(step @ direction / product)
             direction -= shares[-1] * change

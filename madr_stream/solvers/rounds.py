@@ -6,21 +6,34 @@ gives a sharper certificate and a better step.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..data.chunk import Array
 from .asgd import Walk
 from .base import Limits, Status, Steps
+from .design import CALL_COST
 from .edge_dcd import EdgeSolver, finishing_cost
 from .newton import QuasiNewton
 from .problem import Point, Problem, Tangent
 from .start import EdgeProfile, first_guess
 
 SLACK_SHARE = 0.3  # of the tolerated gap, what the smoothing may use
+BRISK = 4  # a round that cuts the gap by less than this factor is slow
 STALLED_ROUNDS = 100
 SETTLING_ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A point to evaluate, and how it was found."""
+
+    theta: Array
+    by_dcd: bool = False
+    distance: float = 0.0  # how far a quasi-Newton step moved the predictions
+    failed_step: Array | None = None  # the rows that it moved most are worth keeping
 
 
 class Rounds:
@@ -32,90 +45,95 @@ class Rounds:
         self._most_kept = int(limits.memory / 2 / kept_row_bytes) if design.gram and problem.loss.cap else 0
         self._n_kept = max(int(3 * math.sqrt(design.n_rows * (design.size + 1))), 2000)
         self._floor_pull: Array | None = None
+        self._gaps: list[float] = []  # relative, and above one while the bound is still negative
         self._since_finishing = self._since_gram = 0.0
 
     def run(self) -> Steps:
         problem, status, limits, design = self._problem, self._status, self._limits, self._problem.design
-        theta = status.theta
-        if theta is None:
-            theta = first_guess(problem)
+        if status.theta is None:
+            status.theta = first_guess(problem)
             if self._starts_with_asgd():
-                walk = Walk(problem, theta, limits, 0)
+                walk = Walk(problem, status.theta, limits, 0)
                 yield walk
-                status.theta = theta = walk.average()
+                status.theta = walk.average()
                 status.passes += 1
-        smoothing, hinge_curvature = self._first_smoothing(theta)
-        search = QuasiNewton(problem, hinge_curvature, limits.memory)
-        gaps: list[float] = []
-        last_moved = 0.0
-        probe, finishing, accept, moved = None, False, False, 0.0
+        trial = _Trial(status.theta if status.next_theta is None else status.next_theta)
+        smoothing, self._first_curvature = self._first_smoothing(trial.theta)
+        self._smoothing = status.smoothing or smoothing
+        self._search = QuasiNewton(problem, self._first_curvature, limits.memory)
         while status.passes < limits.max_passes:
-            keeping = self._keeping(theta, search.hinge_curvature, moved)
+            status.next_theta, status.smoothing = trial.theta, self._smoothing
+            keeping = self._keeping(trial)
             band = keeping.get("band", 0.0)
-            softness = min(smoothing, band / 2) if band else smoothing
-            answer = yield problem.query(theta, softness, probe=probe if band else None, **keeping)
-            status.passes += 1
-            point = problem.point(theta, answer, softness, band)
-            objective = point.candidate.objective
-            if finishing:
-                accept = status.objective is None or objective <= status.objective
-            status.offer(point.candidate)
-            assert status.objective is not None
-            for tangent in filter(None, (point.tangent, point.balanced)):
-                status.raise_bound(problem.lower_bound(self._with_floors(tangent), status.objective))
-            if status.within(limits.tol):
+            smoothing = min(self._smoothing, band / 2) if band else self._smoothing
+            answer = yield problem.query(trial.theta, smoothing, **keeping)
+            point = problem.point(trial.theta, answer, smoothing, band)
+            self._record(point)
+            if status.within(limits.tol) or self._stalled():
                 return
-
-            self._since_finishing += design.pass_cost
-            self._since_gram += design.pass_cost
-            relaxed = self._relaxed(point)
-            accepted = search.observe(relaxed, accept) and (accept or not finishing)
-            slow = bool(gaps) and (status.gap or 0) > gaps[-1] / 5
-            if finishing and (slow or not accepted):
-                self._n_kept *= 2
-            gaps.append(status.gap or 0)
-            if len(gaps) > STALLED_ROUNDS and gaps[-1] > 0.9 * gaps[-STALLED_ROUNDS]:
+            last, trial = trial, self._next_trial(trial, point)
+            if status.within(limits.tol) or (limits.settled and self._settle(last, trial, point)):
                 return
-
-            previous, accept, finishing, probe = theta, False, False, None
-            outcome = None
-            if point.edges is not None and len(point.edges.facts) and (accepted or band == np.inf):
-                outcome = EdgeSolver(
-                    problem, point, min(search.hinge_curvature, hinge_curvature), limits
-                ).solve(status)
-                self._since_finishing = 0.0
-                if status.within(limits.tol):
-                    return
-            if outcome is not None and outcome.trusted:
-                theta, finishing, self._floor_pull = outcome.theta, True, outcome.floor_pull
-            elif accepted:
-                step = search.step(relaxed.tangent.gradient)
-                theta = theta + step
-                smoothing = self._next_smoothing(smoothing, point, -(step @ relaxed.tangent.gradient) / 2)
-                self._n_kept *= 2 if outcome is not None else 1
-            else:
-                assert search.centre is not None
-                theta, probe = search.backtrack(relaxed), previous - search.centre.tangent.theta
-            moved = (
-                0.0
-                if finishing
-                else math.sqrt(max(design.mean_square((theta - previous)[problem.function]), 0))
-            )
-            if limits.settled:
-                # Steps that shrink fast leave less to go.
-                left, last_moved = moved * min(max(moved / (last_moved or 1e-300), 0.1), 1), moved
-                if (
-                    accepted
-                    and left < limits.settled * design.y_deviation
-                    and point.slack < limits.tol * objective
-                ):
-                    status.theta, status.objective = theta, None
-                if status.objective is None or len(gaps) == SETTLING_ROUNDS:
-                    return
-            if self._wants_gram(slow):
+            if self._wants_gram():
+                status.next_theta = trial.theta
                 job = design.gram_job()
                 design.set_gram(job, (yield job))
                 self._since_gram = 0.0
+
+    def _record(self, point: Point) -> None:
+        problem, status = self._problem, self._status
+        status.passes += 1
+        status.offer(point.candidate)
+        assert status.objective is not None
+        tangents = [self._with_floors(tangent) for tangent in (point.tangent, point.balanced) if tangent]
+        bound = max(problem.lower_bound(tangent, status.objective) for tangent in tangents)
+        status.raise_bound(bound)
+        self._gaps.append(1 - (status.lower_bound or bound) / (status.objective or 1))
+        self._since_finishing += problem.design.pass_cost
+        self._since_gram += problem.design.pass_cost
+
+    def _next_trial(self, trial: _Trial, point: Point) -> _Trial:
+        problem, search, relaxed = self._problem, self._search, self._relaxed(point)
+        best_yet = point.candidate.objective == self._status.objective
+        # DCD aims at the true objective, so that is what judges its proposals.
+        accepted = search.observe(relaxed, verdict=best_yet if trial.by_dcd else None)
+        if trial.by_dcd and (self._rate() < BRISK or not accepted):
+            self._n_kept *= 2
+        if point.edges is not None and (accepted or point.band == np.inf):
+            curvature = min(search.hinge_curvature, self._first_curvature)
+            outcome = EdgeSolver(problem, point, curvature, self._limits).solve(self._status)
+            self._since_finishing = 0.0
+            if outcome.trusted:
+                self._floor_pull = outcome.floor_pull
+                return _Trial(outcome.theta, by_dcd=True)
+            self._n_kept *= 2
+        assert search.centre is not None
+        centre = search.centre.tangent
+        if accepted:
+            step, failed_step = search.step(), None
+            self._sharpen(point, expected_gain=-(step @ centre.gradient) / 2)
+        else:
+            step, failed_step = search.shorter_step(relaxed), trial.theta - centre.theta
+        distance = math.sqrt(max(problem.design.mean_square(step[problem.function]), 0))
+        return _Trial(centre.theta + step, distance=distance, failed_step=failed_step)
+
+    def _rate(self) -> float:
+        """The factor by which the last round cut the gap."""
+        return self._gaps[-2] / max(self._gaps[-1], 1e-300) if len(self._gaps) > 1 else math.inf
+
+    def _stalled(self) -> bool:
+        return len(self._gaps) > STALLED_ROUNDS and self._gaps[-1] > 0.9 * self._gaps[-STALLED_ROUNDS]
+
+    def _settle(self, last: _Trial, trial: _Trial, point: Point) -> bool:
+        """Whether a fit that needs no certificate may stop. If its steps have died down, it takes the last."""
+        limits = self._limits
+        # Steps that shrink fast leave less to go.
+        left = trial.distance * min(max(trial.distance / (last.distance or 1e-300), 0.1), 1)
+        sharp = point.slack < limits.tol * point.candidate.objective
+        if trial.failed_step is None and sharp and left < limits.settled * self._problem.design.y_deviation:
+            self._status.theta, self._status.objective = trial.theta, None
+            return True
+        return len(self._gaps) == SETTLING_ROUNDS
 
     def _starts_with_asgd(self) -> bool:
         design, limits = self._problem.design, self._limits
@@ -135,44 +153,55 @@ class Rounds:
         shaped = profile.band(min(2 * (design.size + 8) / design.n_rows, 0.3))
         return max(math.sqrt(6 * allowed / profile.hinge_curvature), shaped), profile.hinge_curvature
 
-    def _next_smoothing(self, smoothing: float, point: Point, expected_gain: float) -> float:
-        """Sharpen the hinges once the smoothing, and not the model, is what holds the gap up."""
+    def _sharpen(self, point: Point, expected_gain: float) -> None:
+        """Smooth less once the smoothing, and not the model, is what holds the gap up."""
         allowed = SLACK_SHARE * self._limits.tol * point.candidate.objective
         gap = point.candidate.objective - self._status.lower_bound
-        if point.slack < 2 * allowed or point.slack < min(expected_gain, gap / 4):
-            return smoothing
-        return point.smoothing * max(math.sqrt(allowed / point.slack), 0.25)
+        if point.slack >= max(2 * allowed, min(expected_gain, gap / 4)):
+            self._smoothing = point.smoothing * max(math.sqrt(allowed / point.slack), 0.25)
 
-    def _keeping(self, theta: Array, hinge_curvature: float, moved: float) -> dict:
+    def _keeping(self, trial: _Trial) -> dict[str, Any]:
         """The arguments for a query that keeps rows, or none if that would not pay yet."""
         problem, design = self._problem, self._problem.design
-        count = min(self._n_kept, self._most_kept)
+        count = min(self._n_kept, self._most_kept, design.n_rows)
         if count < min(2 * design.size, design.n_rows) or self._limits.settled:
             return {}
-        everything = design.n_rows <= min(1.5 * count, self._most_kept)
-        # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.
-        needed = problem.spread < 0.1 * hinge_curvature or problem.loss.learns_width_function
-        allowance = (
-            self._since_finishing * 2 + design.pass_cost * (8 if needed else 0) + 2e6 * self._limits.alone
-        )
-        if finishing_cost(problem, min(count, design.n_rows)) > allowance:
+        if finishing_cost(problem, count) > self._savings():
             return {}
-        if everything:
+        if design.n_rows <= min(1.5 * count, self._most_kept):
             return {"band": np.inf, "most_edges": design.n_rows}
-        profile, share = EdgeProfile(problem, theta), 0.8 * count / design.n_rows
+        profile, share = EdgeProfile(problem, trial.theta), 0.8 * count / design.n_rows
         band = profile.band(share)
-        if moved > 3 * band:
+        if trial.distance > 3 * band:
             return {}
-        keeping = {"band": band, "most_edges": min(int(1.25 * count), self._most_kept)}
+        keeping = {
+            "band": band,
+            "most_edges": min(int(1.25 * count), self._most_kept),
+            "probe": trial.failed_step,
+        }
         if problem.loss.learns_width_function:
             keeping["width_band"] = profile.width_band(share / 4)
         return keeping
 
-    def _wants_gram(self, slow: bool) -> bool:
+    def _savings(self) -> float:
+        """About the cost of the passes that DCD on the kept rows would save."""
+        problem, pass_cost, rate = self._problem, self._problem.design.pass_cost, self._rate()
+        if rate < BRISK:
+            savings = 2 * self._since_finishing
+        else:
+            savings = (
+                pass_cost * math.log(self._gaps[-1] / self._limits.tol, rate) if rate < math.inf else 0.0
+            )
+        # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.
+        if problem.spread < 0.1 * self._search.hinge_curvature or problem.loss.learns_width_function:
+            savings += 8 * pass_cost
+        return savings + 10 * CALL_COST * self._limits.alone
+
+    def _wants_gram(self) -> bool:
         design = self._problem.design
         if design.gram is None or design.gram_is_exact:
             return False
-        return slow and self._since_gram >= design.next_gram_rows * design.gram_row_cost
+        return self._rate() < BRISK and self._since_gram >= design.next_gram_rows * design.gram_row_cost
 
     def _with_floors(self, tangent: Tangent) -> Tangent:
         """Add the last duals of the constraint that the width function is not negative."""

@@ -10,8 +10,9 @@ from .._core.sums import add_gram
 from ..data.chunk import Array, Chunk, concatenate
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums
-from .jobs import NotFinite, Selection, Summed, only, selected
+from .jobs import NotFinite, Selection, Summed, only, one_in_each, scramble, selected
 
+SAMPLE_ROWS = 8192
 GRAM_RUNS = 4096  # a subset is this many runs of rows: enough to be mixed, few enough to read quickly
 
 
@@ -56,6 +57,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class SampleJob(Summed):
+    """A row's priority is a hash of its number, so the sample does not depend on the chunks."""
+
     size: int
     n_rows: int
     seed: int
@@ -65,21 +68,19 @@ class SampleJob(Summed):
         return []
 
     def add(self, sums: list[Sample], chunk: Chunk) -> None:
-        chunk = selected(chunk, self.selection)
-        random = np.random.default_rng([self.seed, chunk.start])
-        floor = max((sample.threshold for sample in sums), default=0.0)
-        rate = 1.1 * (self.size + 100) / self.n_rows
-        if chunk.weights is None and rate < 0.25:
-            # Only a priority above 1 / rate stands a chance, so draw just those.
-            rows = np.sort(random.choice(chunk.n_rows, random.binomial(chunk.n_rows, rate), replace=False))
-            priorities, floor = 1 / (rate * (1 - random.random(len(rows)))), 1 / rate
-        else:
-            priorities = chunk.row_weights() / (1 - random.random(chunk.n_rows))
-            if np.count_nonzero(priorities > floor) > self.size:
-                floor = np.partition(priorities, -self.size - 1)[-self.size - 1]
-            rows = np.flatnonzero(priorities > floor)
-            priorities = priorities[rows]
-        sums.append(Sample(chunk.take(rows), chunk.start + rows, priorities, floor))
+        start, stop = chunk.start, chunk.start + chunk.n_rows
+        # Without weights, one row stands for each group of neighbours and the others need no draw.
+        group = max(int(self.n_rows / (1.5 * max(self.size, SAMPLE_ROWS))), 1) if chunk.weights is None else 1
+        numbers = one_in_each(group, start, stop, self.seed + 1)
+        weights = group if chunk.weights is None else chunk.weights
+        priorities = weights / ((scramble(numbers, self.seed + 2) + 1.0) / 2.0**63)
+        if self.selection is not None:
+            priorities *= self.selection(numbers)
+        floor = max([sample.threshold for sample in sums] + [group if group > 1 else 0.0])
+        if np.count_nonzero(priorities > floor) > self.size:
+            floor = np.partition(priorities, -self.size - 1)[-self.size - 1]
+        kept = np.flatnonzero(priorities > floor)
+        sums.append(Sample(chunk.take(numbers[kept] - start), numbers[kept], priorities[kept], floor))
         if sum(len(sample.numbers) for sample in sums) > 2 * self.size:
             sums[:] = self.merge([sums])
 
@@ -133,7 +134,8 @@ def spread_runs(n_rows: int, count: int, seed: int) -> Array:
     """About `count` rows, as one run at a random place in each of many equal strata."""
     if count >= n_rows:
         return np.array([[0, n_rows]])
-    n_runs = min(count, GRAM_RUNS)
-    length, strata = count // n_runs, np.arange(n_runs + 1) * n_rows // n_runs
+    length = max(count // GRAM_RUNS, 1)
+    n_runs = count // length
+    strata = np.arange(n_runs + 1) * n_rows // n_runs
     starts = strata[:-1] + np.random.default_rng(seed).integers(np.diff(strata) - length + 1)
     return np.column_stack([starts, starts + length])
