@@ -34,7 +34,8 @@ def _blas() -> ThreadpoolController:
 class Passes:
     """Each chunk goes to a fixed thread and sums merge in a fixed order, so that results repeat."""
 
-    has_windows = True
+    has_windows = True  # False on a cluster, where `run` takes Sharded jobs in their place
+    n_shards = 1
 
     def __init__(self, dataset: Dataset, resources: Resources, on_rows: OnRows | None = None):
         self.dataset, self.resources = dataset, resources

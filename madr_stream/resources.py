@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .errors import BudgetError, ParameterError
 
@@ -16,14 +16,16 @@ _UNITS = {"": 1, "K": 1 << 10, "M": MB, "G": 1 << 30, "T": 1 << 40}
 class Resources:
     memory: int = 1 << 30
     threads: int = 1
+    n_jobs: int | None = field(default=-1, compare=False)  # as given, for a worker to count its own cores
 
     @classmethod
-    def parse(cls, memory: str | float = "1GB", n_jobs: int | None = -1) -> "Resources":
+    def parse(cls, memory: str | float = "1GB", n_jobs: int | None = -1, cores: int = 0) -> "Resources":
         """Read the `memory` and `n_jobs` settings. A negative `n_jobs` counts back from all cores."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if not cores:
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         threads = 1 if n_jobs is None else int(n_jobs) if n_jobs > 0 else cores + 1 + int(n_jobs)
         size = parse_size(memory)
-        resources = cls(size, max(1, min(threads, size // (8 * MB))))
+        resources = cls(size, max(1, min(threads, size // (8 * MB))), n_jobs)
         resources.require(SMALLEST_MEMORY, "reading data in chunks")
         return resources
 

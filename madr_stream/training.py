@@ -1,19 +1,20 @@
 """The training loop: it chooses a solver for each problem, and runs them all on shared passes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from .errors import ParameterError
 from .passes import DATA_SHARE, Passes
 from .preparation import matrix_bytes
 from .solvers.asgd import average_descent
 from .solvers.base import Limits, Status, Steps
 from .solvers.design import CALL_COST, FLOP_COST, Design
 from .solvers.evaluation import Evaluation, Query
-from .solvers.jobs import Summed, Windowed
+from .solvers.jobs import Sharded, Summed, Windowed
 from .solvers.problem import Problem
 from .solvers.rounds import Rounds
-from .solvers.row_dcd import RowSolver
+from .solvers.row_dcd import RowSolver, ShardedRowSolver
 
 DEFAULT_PASSES = {"asgd": 5, "dcd": 5000}
 TYPICAL_SWEEPS = 30
@@ -37,6 +38,8 @@ def solve(
     after_pass: Callable[[], None] | None = None,
 ) -> None:
     """Bring each problem's status to its solution. A status with a model is a warm start."""
+    if settings.solver == "asgd" and not passes.has_windows:
+        raise ParameterError('solver="asgd" must mix all rows, so it cannot run on a cluster; use "dcd"')
     resources = passes.resources
     limits = Limits(
         settings.tol,
@@ -47,8 +50,9 @@ def solve(
         windows=passes.has_windows,
         alone=len(problems) <= 2,
         settled=settings.settled,
+        shards=passes.n_shards,
     )
-    strategy = _averaged if settings.solver == "asgd" else _certified
+    strategy = {"asgd": _averaged, "dcd": _certified, "rounds": _rounds_alone}[settings.solver]
     waiting: dict[Steps, Any] = {
         strategy(problem, status, limits): None for problem, status in zip(problems, statuses, strict=True)
     }
@@ -71,9 +75,12 @@ def _serve(passes: Passes, requests: dict[Steps, Any]) -> dict[Steps, Any]:
         passes.run_windows(windowed)
     asking = [steps for steps, request in requests.items() if isinstance(request, Query)]
     evaluations = [Evaluation([requests[steps] for steps in asking])] if asking else []
-    jobs = [*evaluations, *dict.fromkeys(job for job in requests.values() if isinstance(job, Summed))]
+    merged: dict[Steps, Any] = {
+        steps: job for steps, job in requests.items() if isinstance(job, Summed | Sharded)
+    }
+    jobs = [*evaluations, *dict.fromkeys(merged.values())]
     sums = dict(zip(jobs, passes.run(jobs), strict=True)) if jobs else {}
-    results.update({steps: sums[job] for steps, job in requests.items() if isinstance(job, Summed)})
+    results.update({steps: sums[job] for steps, job in merged.items()})
     for evaluation in evaluations:
         results.update(zip(asking, evaluation.answers(sums[evaluation]), strict=True))
     return results
@@ -85,18 +92,24 @@ def _averaged(problem: Problem, status: Status, limits: Limits) -> Steps:
     yield from average_descent(problem, status, limits)
 
 
+def _rounds_alone(problem: Problem, status: Status, limits: Limits) -> Steps:
+    """For `partial_fit`, whose objectives have terms that the other solvers would not see."""
+    yield from Rounds(problem, status, replace(limits, windows=False)).run()
+
+
 def _certified(problem: Problem, status: Status, limits: Limits) -> Steps:
     """DCD over all rows for as long as that costs less than a Gram matrix would; then rounds."""
     if status.within(limits.tol):
         return
     design = problem.design
     sweeps = _sweeps_worth_a_gram(design, limits)
-    if sweeps > TYPICAL_SWEEPS and limits.windows and design.gram is None:
-        yield from RowSolver(problem, status, limits).run(int(min(limits.max_passes, 2 * sweeps)))
+    if sweeps > TYPICAL_SWEEPS and design.gram is None:
+        solver = RowSolver if limits.windows else ShardedRowSolver
+        yield from solver(problem, status, limits).run(int(min(limits.max_passes, 2 * sweeps)))
         if status.within(limits.tol) or status.passes >= limits.max_passes:
             return
     status.duals = None
-    if sweeps < (float("inf") if limits.windows else 10 * TYPICAL_SWEEPS):
+    if sweeps < float("inf"):
         yield from _take_gram(design)
     yield from Rounds(problem, status, limits).run()
 

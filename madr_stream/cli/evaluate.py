@@ -1,11 +1,11 @@
 """Score a model on rows with known targets."""
 
+from ..cluster import open_passes
 from ..errors import ParameterError
 from ..estimators import MADRRegressor
 from ..leave_one_out import leave_one_out
 from ..metrics import Scoring
 from ..model_file import read_model
-from ..passes import Passes
 from ..plots import FitHistograms
 from .files import check_plot_output, reading
 from .options import Arguments, Parser, add_data, add_json, add_plot
@@ -21,7 +21,7 @@ def add_arguments(parser: Parser) -> None:
         action="store_true",
         help="add the leave-one-out error; DATA must be the training data",
     )
-    add_data(parser)
+    add_data(parser, cluster=True)
 
 
 def run(arguments: Arguments) -> None:
@@ -32,7 +32,7 @@ def run(arguments: Arguments) -> None:
     scoring = Scoring(model)
     with (
         reading(arguments, "scoring", model.schema) as (dataset, progress),
-        Passes(dataset, dataset.resources, progress.rows_done) as passes,
+        open_passes(dataset, dataset.resources, progress.rows_done) as passes,
     ):
         histograms = FitHistograms.over(model, dataset) if arguments.plot else None
         sums, *counts = passes.run([scoring, histograms] if histograms else [scoring])

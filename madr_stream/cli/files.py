@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
+from functools import partial
 
+from ..cluster import open_through
 from ..data import Dataset, ReadOptions, Schema, open_files
 from ..errors import ParameterError
 from ..model_file import is_model_file
@@ -29,9 +31,11 @@ def reading(
     settings["features"] = features and (features[0] if len(features) == 1 else tuple(features))
     options = ReadOptions(**{**settings, "drop": tuple(arguments.drop)})
     resources = Resources.parse(arguments.memory, arguments.n_jobs)
+    address = getattr(arguments, "scheduler", None)
+    opened = open_files if address is None else partial(open_through, address)
     with (
         monitor(label) as progress,
-        open_files(arguments.data, options, resources, schema, need_target) as dataset,
+        opened(arguments.data, options, resources, schema, need_target) as dataset,
     ):
         for name in ("output", "plot"):  # only now is it known which files the data links to
             if path := getattr(arguments, name, None):

@@ -33,7 +33,7 @@ def add_plot(parser: Parser, what: str) -> None:
     parser.add_argument("--plot", metavar="FILE", help=f"draw {what}, as .png, .svg or .pdf")
 
 
-def add_data(parser: Parser, metavar: str = "DATA", help: str = "") -> None:
+def add_data(parser: Parser, metavar: str = "DATA", help: str = "", cluster: bool = False) -> None:
     """The data files, how to read them, and with what resources."""
     help = help or "HDF5, LIBSVM, CSV, Parquet or NumPy files, read as one data set; - is standard input"
     parser.add_argument("data", nargs="+", metavar=metavar, help=help)
@@ -45,6 +45,8 @@ def add_data(parser: Parser, metavar: str = "DATA", help: str = "") -> None:
     add("--missing", choices=("error", "drop"), default="error", help="what a row with NaN or infinity gets")
     add("--zero-based", action=argparse.BooleanOptionalAction, help="whether LIBSVM indices start at 0")
     add("--n-features", type=int, metavar="N", help="the number of features in LIBSVM text")
+    if cluster:
+        add("--scheduler", metavar="ADDRESS", help="let the workers of this Dask scheduler read the files")
     add_resources(parser)
 
 

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from .._core.decimal_text import format_rows
+from ..cluster import open_passes
 from ..data.chunk import Array
 from ..errors import ParameterError
 from ..model import Model
@@ -30,7 +31,7 @@ def add_arguments(parser: Parser) -> None:
         "-o", "--output", metavar="FILE", help=".csv, .npy, .h5 or text; default: standard output"
     )
     parser.add_argument("--interval", action="store_true", help="write the prediction, lower and upper bound")
-    add_data(parser)
+    add_data(parser, cluster=True)
 
 
 def run(arguments: Arguments) -> None:
@@ -44,7 +45,7 @@ def run(arguments: Arguments) -> None:
     label = "predicting" if path or not (sys.stdout.isatty() or _is_pipe()) else ""
     with (
         reading(arguments, label, model.schema, need_target=False) as (dataset, progress),
-        Passes(dataset, dataset.resources, progress.rows_done) as passes,
+        open_passes(dataset, dataset.resources, progress.rows_done) as passes,
     ):
         writer = _Writer(model, passes, arguments.interval)
         if path is None:
@@ -119,8 +120,8 @@ class _Writer:
 
     def _parts(self, encode: Callable[[Array], Any], number_cost: float = 0.0) -> Iterator[Any]:
         """Each chunk's rows of results, in order, encoded on the thread that predicted them."""
-        model, width = self._model, len(self._columns)
+        model, interval, width = self._model, self._interval, len(self._columns)
         return self._passes.map(
-            lambda chunk: encode(model.predict_chunk(chunk, self._interval).reshape(-1, width)),
+            lambda chunk: encode(model.predict_chunk(chunk, interval).reshape(-1, width)),
             model.row_cost + number_cost * width,
         )

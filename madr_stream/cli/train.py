@@ -20,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
     add_json(parser)
     add_plot(parser, "the duality gap by pass")
     add_parameters(parser)
-    add_data(parser)
+    add_data(parser, cluster=True)
 
 
 def run(arguments: Arguments) -> None:

@@ -39,7 +39,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="NAME=A,B,...",
         help="values to try for a parameter; repeat it for others (default: a grid that suits the data)",
     )
-    add_data(parser)
+    add_data(parser, cluster=True)
 
 
 def run(arguments: Arguments) -> None:

@@ -56,7 +56,7 @@ class Dataset:
         self.has_weights = self._drop_missing or (use_target and any(s.has_weights for s in self._filled))
         self.n_dropped = 0  # among the rows read so far
         self._seen, self._sound = _Ranges(), _Ranges()
-        self._any_weight = False
+        self.any_weight = False
         self._lock = threading.Lock()
 
     def __enter__(self) -> "Dataset":
@@ -114,7 +114,7 @@ class Dataset:
         """Prepare for many passes: sources that are slow to read are decoded once, into a spool."""
         for number, source in enumerate(self._readers):
             if source.slow:
-                self._readers[number] = _spooled(source, self.resources)
+                self._readers[number] = spooled(source, self.resources)
 
     def require_finite(self, chunk: Chunk) -> None:
         """Raise an error that names the row and column if X holds NaN or infinity."""
@@ -158,21 +158,26 @@ class Dataset:
         return number, start, stop
 
     def _record(self, span: Span, chunk: Chunk, sound: bool) -> None:
-        any_weight = self._any_weight or chunk.weights is None or bool(chunk.weights.any())
+        any_weight = self.any_weight or chunk.weights is None or bool(chunk.weights.any())
         with self._lock:
-            self._any_weight |= any_weight
+            self.any_weight |= any_weight
             for start, stop in self._seen.add(span):
                 if chunk.dropped is not None:
                     self.n_dropped += int(chunk.dropped[start - span.start : stop - span.start].sum())
-            if self.has_target and not self._any_weight and self._seen.covers(Span(0, self.n_rows)):
-                if self.n_dropped == self.n_rows:
-                    raise DataError(f"{self.name}: every row has a missing value")
-                raise DataError(f"{self.name}: all the weights are zero; at least one must be non-zero")
+            if self._seen.covers(Span(0, self.n_rows)):
+                self._require_weight()
             if sound:
                 self._sound.add(span)
 
+    def _require_weight(self) -> None:
+        """Called once all rows have been read."""
+        if self.has_target and not self.any_weight:
+            if self.n_dropped == self.n_rows:
+                raise DataError(f"{self.name}: every row has a missing value")
+            raise DataError(f"{self.name}: all the weights are zero; at least one must be non-zero")
 
-def _spooled(source: Source, resources: Resources) -> Source:
+
+def spooled(source: Source, resources: Resources) -> Source:
     with Spool() as spool:
         runs = list(pairwise(source.cuts(min(4 * MB, resources.chunk_bytes), sys.maxsize)))
         chunks = in_order(lambda run: source.read(*run), runs, resources.threads)

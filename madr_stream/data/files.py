@@ -34,46 +34,75 @@ def open_files(
     need_target: bool = True,
 ) -> Dataset:
     """Files end to end. With a model's `schema` and no need of a target, the target is not read."""
-    paths = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    if not paths:
-        raise DataError("no data files were given")
-    formats = [_format(path) for path in paths]
-    use_target = need_target or schema is None
-    # A target or weights in a .npy file of their own run through all the data files.
-    beside = {
-        role: name
-        for role in ("target", "weights")
-        if (name := getattr(options, role) or "").lower().endswith(".npy")
-    }
-    own: dict[str, Any] = dict.fromkeys(beside)
-    opener = _Opener(replace(options, **own), schema, resources, need_target and "target" not in beside)
+    paths = path_list(paths)
+    formats = [file_format(path) for path in paths]
     with ExitStack() as stack:
-        texts = [path for path, kind in zip(paths, formats, strict=True) if kind == "libsvm"]
-        parsed = iter(opener.libsvm(texts))
-        sources: list[Source] = []
-        for path, kind in zip(paths, formats, strict=True):
-            if beside and kind in ("libsvm", "table"):
-                raise DataError(
-                    f"{path} holds its own target and weights, so they cannot come from a .npy file"
-                )
-            sources.append(next(parsed) if kind == "libsvm" else opener.open(path, kind))
-            stack.callback(sources[-1].close)
-            if not schema and sources[-1].schema.feature_names and not opener.options.target and not beside:
-                # Later files have the same target, wherever that column stands in them.
-                opener.options = replace(opener.options, target=sources[-1].schema.target)
-        for role, name in beside.items():
-            _attach(sources, role, name)
+        sources, linked = open_sources(paths, formats, options, resources, schema, need_target, stack)
+        attach_vectors(sources, options, 0, sum(source.n_rows for source in sources))
         common = schema or common_schema(sources)
         sources = [
             source if schema and kind == "libsvm" else conformed(source, common)
             for source, kind in zip(sources, formats, strict=True)
         ]
-        dataset = Dataset(sources, resources, options, paths, use_target)
-        dataset.files += (*beside.values(), *(opener.hdf5.files if opener.hdf5 else ()))
+        dataset = Dataset(sources, resources, options, paths, use_target=need_target or schema is None)
+        dataset.files += linked
         if need_target:
             dataset.require_target()
         stack.pop_all()
     return dataset
+
+
+def path_list(paths: Any) -> list[str]:
+    paths = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not paths:
+        raise DataError("no data files were given")
+    return paths
+
+
+def vector_files(options: ReadOptions) -> dict[str, Any]:
+    """A target or weights in a .npy file of their own, which run through all the data files."""
+    return {
+        role: name
+        for role in ("target", "weights")
+        if (name := getattr(options, role) or "").lower().endswith(".npy")
+    }
+
+
+def open_sources(
+    paths: list[str],
+    formats: list[str],
+    options: ReadOptions,
+    resources: Resources,
+    schema: Schema | None,
+    need_target: bool,
+    stack: ExitStack,
+) -> tuple[list[Source], tuple[str, ...]]:
+    """Each file with its own columns, and the other files that they need. `stack` closes them."""
+    beside = vector_files(options)
+    own: dict[str, Any] = dict.fromkeys(beside)
+    opener = _Opener(replace(options, **own), schema, resources, need_target and "target" not in beside)
+    texts = [path for path, kind in zip(paths, formats, strict=True) if kind == "libsvm"]
+    parsed = iter(opener.libsvm(texts))
+    sources: list[Source] = []
+    for path, kind in zip(paths, formats, strict=True):
+        if beside and kind in ("libsvm", "table"):
+            raise DataError(f"{path} holds its own target and weights, so they cannot come from a .npy file")
+        sources.append(next(parsed) if kind == "libsvm" else opener.open(path, kind))
+        stack.callback(sources[-1].close)
+        if not schema and not beside:
+            opener.options = for_later_files(opener.options, sources[-1].schema)
+    return sources, (*beside.values(), *(opener.hdf5.files if opener.hdf5 else ()))
+
+
+def for_later_files(options: ReadOptions, found: Schema) -> ReadOptions:
+    """Later files have the same target as one with named columns, wherever that column stands in them."""
+    return replace(options, target=found.target) if found.feature_names and not options.target else options
+
+
+def attach_vectors(sources: list[Any], options: ReadOptions, start: int, n_rows: int) -> None:
+    """Give `vector_files` to sources that begin at row `start` of `n_rows`."""
+    for role, path in vector_files(options).items():
+        _attach(sources, role, path, start, n_rows)
 
 
 class _Opener:
@@ -107,7 +136,7 @@ class _Opener:
         return open_npz(path, self.options, self._model, self._resources, self._need_target)
 
 
-def _format(path: str) -> str:
+def file_format(path: str) -> str:
     """The format, by the suffix. A file with no known suffix is HDF5 if it says so, and else LIBSVM text."""
     if path == "-":
         return "libsvm"
@@ -138,11 +167,10 @@ def _is_hdf5(path: str) -> bool:
         return any(os.pread(file.fileno(), 8, place) == b"\x89HDF\r\n\x1a\n" for place in places)
 
 
-def _attach(sources: list[Any], role: str, path: str) -> None:
+def _attach(sources: list[Any], role: str, path: str, start: int, n_rows: int) -> None:
     from .numpy_files import map_npy
 
-    vector, start = map_npy(path), 0
-    n_rows = sum(source.n_rows for source in sources)
+    vector = map_npy(path)
     if vector.dtype.kind not in "fiub" or vector.shape not in ((n_rows,), (n_rows, 1), (1, n_rows)):
         raise DataError(
             f"{path} holds {vector.dtype} of shape {vector.shape}, "

@@ -17,7 +17,7 @@ from .source import ReadOptions, Schema, Source, column_order, listing
 from .spool import Spool
 from .validation import checked, require_finite
 
-_NO_TARGET = "fitting or scoring requires y to be passed, but the target y is None"
+NO_TARGET = "fitting or scoring requires y to be passed, but the target y is None"
 
 
 def open_dataset(
@@ -39,16 +39,23 @@ def open_dataset(
     out. With `missing="drop"`, rows that hold NaN or infinity are skipped. `zero_based` and `n_features`
     describe LIBSVM text.
     """
-    options = ReadOptions(
+    options = read_options(
+        features, target, weights, drop, missing=missing, zero_based=zero_based, n_features=n_features
+    )
+    return open_files(path_or_paths, options, Resources.parse(memory, n_jobs), need_target=False)
+
+
+def read_options(
+    features: Any = None, target: Any = None, weights: Any = None, drop: Any = (), **others: Any
+) -> ReadOptions:
+    """From the arguments of `open_dataset`."""
+    return ReadOptions(
         features if features is None or isinstance(features, str) else tuple(features),
         None if target is None else os.fspath(target),
         None if weights is None else os.fspath(weights),
         (drop,) if isinstance(drop, str) else tuple(drop),
-        missing,
-        zero_based,
-        n_features,
+        **others,
     )
-    return open_files(path_or_paths, options, Resources.parse(memory, n_jobs), need_target=False)
 
 
 def as_dataset(
@@ -63,22 +70,26 @@ def as_dataset(
     """A data set of any input. Leaving the context closes only what was opened here."""
     if not (isinstance(X, Dataset) or is_paths(X) or is_stream(X)):
         if need_target and y is None:
-            raise DataError(_NO_TARGET)
+            raise DataError(NO_TARGET)
         source = array_source(X, y, sample_weight, schema, resources)
         if not source.n_rows:
             shape = (0, source.schema.n_features)
             raise DataError(f"X has 0 sample(s) (shape={shape}) while a minimum of 1 is required.")
         return Dataset([source], resources)
-    if y is not None or sample_weight is not None:
-        raise DataError(
-            "files and chunks bring their own target and weights: leave out y and sample_weight, "
-            "and for files name them in open_dataset(path, target=..., weights=...)"
-        )
+    require_own_target(y, sample_weight)
     if isinstance(X, Dataset):
         return _adapted(X, resources, schema, need_target)
     if is_paths(X):
         return open_files(X, ReadOptions(), resources, schema, need_target)
     return Dataset([_spooled(X, resources, schema, need_target)], resources)
+
+
+def require_own_target(y: Any, sample_weight: Any) -> None:
+    if y is not None or sample_weight is not None:
+        raise DataError(
+            "files and chunks bring their own target and weights: leave out y and sample_weight, "
+            "and for files name them in open_dataset(path, target=..., weights=...)"
+        )
 
 
 def is_paths(X: Any) -> bool:

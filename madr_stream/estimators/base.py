@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 import numpy as np
 
 from ..checkpoint import Checkpoint
-from ..data import Dataset, Schema, as_chunk, as_dataset
+from ..cluster import open_data, open_passes
+from ..data import Dataset, Schema, as_chunk
 from ..data.chunk import Array
 from ..errors import ConvergenceWarning, DataError
 from ..fitting import Recipe, fit_model
@@ -20,7 +21,6 @@ from ..model_file import save_model
 from ..objective import Loss
 from ..online import Stream
 from ..output import Path
-from ..passes import Passes
 from ..preparation import FeatureSettings
 from ..progress import Monitor, ProgressBar
 from ..resources import Resources
@@ -89,12 +89,15 @@ class Estimator(Regressor):
     verbose: bool = parameter(False, FLAG, "show progress", command_line=False)
     warm_start: bool = parameter(False, FLAG, "start from the last fit", command_line=False)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit arrays, a path, a list of paths, an `open_dataset`, or chunks of (X, y[, weights])."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> Self:
+        """Fit arrays, a path, a list of paths, an `open_dataset`, or chunks of (X, y[, weights]).
+
+        With a Dask `client`, here and in the methods below, its workers read the paths or Dask arrays.
+        """
         self.recipe()
         with (
             ProgressBar() if self.verbose else Monitor() as monitor,
-            as_dataset(X, y, sample_weight, resources=self.resources()) as dataset,
+            open_data(X, y, sample_weight, self.resources(), client) as dataset,
         ):
             self.fit_dataset(dataset, monitor)
         _warn_of_shortfall(self.model_)
@@ -126,7 +129,7 @@ class Estimator(Regressor):
             checkpoint = Checkpoint(self.checkpoint, settings, recipe.features.seed, dataset.files)
         dataset.reuse()
         monitor.begin(dataset.n_rows)
-        with Passes(dataset, self.resources(), monitor.rows_done) as passes:
+        with open_passes(dataset, self.resources(), monitor.rows_done) as passes:
             return self.adopt(fit_model(passes, dataset.schema, recipe, monitor, start, checkpoint))
 
     def adopt(self, model: Model) -> Self:
@@ -136,26 +139,28 @@ class Estimator(Regressor):
         self._show(model)
         return self
 
-    def predict(self, X: Any) -> Array:
-        return self._predict(X, interval=False)
+    def predict(self, X: Any, *, client: Any = None) -> Array:
+        return self._predict(X, False, client)
 
-    def predict_interval(self, X: Any) -> Array:
+    def predict_interval(self, X: Any, *, client: Any = None) -> Array:
         """The lower and the upper bound of each row: shape (n, 2)."""
-        return self._predict(X, interval=True)
+        return self._predict(X, True, client)
 
-    def predict_chunks(self, X: Any, interval: bool = False) -> Iterator[Array]:
+    def predict_chunks(self, X: Any, interval: bool = False, *, client: Any = None) -> Iterator[Array]:
         """Predictions or intervals, made lazily: an array for each chunk, or for each run of a file."""
-        return predict_lazily(self.fitted_model(), self.resources(), X, interval)
+        return predict_lazily(self.fitted_model(), self.resources(), X, interval, client)
 
-    def evaluate(self, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, Any]:
+    def evaluate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None
+    ) -> dict[str, Any]:
         """The scores that `madr-stream evaluate` prints."""
         scoring = Scoring(self.fitted_model())
-        with passes_for(scoring.model, self.resources(), X, y, sample_weight, need_target=True) as passes:
+        with passes_for(scoring.model, self.resources(), X, y, sample_weight, True, client) as passes:
             return scoring.scores(passes.run([scoring])[0])
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> float:
         """R squared."""
-        return self.evaluate(X, y, sample_weight)["r2"]
+        return self.evaluate(X, y, sample_weight, client=client)["r2"]
 
     def save(self, path: Path) -> None:
         save_model(self.fitted_model(), path)
@@ -202,10 +207,10 @@ class Estimator(Regressor):
         """The share of rows that the model's own band is meant to cover."""
         return None
 
-    def _predict(self, X: Any, interval: bool) -> Array:
+    def _predict(self, X: Any, interval: bool, client: Any) -> Array:
         model = self.fitted_model()
         few = predict_few(model, X, interval)
-        return predict_all(model, self.resources(), X, interval) if few is None else few
+        return predict_all(model, self.resources(), X, interval, client) if few is None else few
 
     def _forget(self, schema: Schema) -> None:
         """Drop the fitted attributes, but for those that describe the columns."""

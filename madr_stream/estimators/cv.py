@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from ..calibration import HoldOut
+from ..cluster import open_passes
 from ..data import Dataset
 from ..errors import ConvergenceWarning, ParameterError
 from ..passes import Passes
-from ..preparation import scale_gamma, take_survey
 from ..progress import Monitor
 from ..search.folds import FOLD_KINDS, MOST_FOLDS, Fold, listed_folds, make_folds
 from ..search.grid import Setting, default_grid, expand_grid
@@ -28,7 +28,6 @@ SCORINGS = {
     "neg_root_mean_squared_error": ("rmse", -1),
     "neg_mean_absolute_error": ("mae", -1),
 }
-WIDE_FEATURES = 2000
 
 _GRID = Rule(
     "a dict of lists of values, or a list of such dicts",
@@ -90,7 +89,7 @@ class MADRRegressorCV(MADRRegressor, _Search):
         folds = self._make_folds(dataset.n_rows, seed)
         dataset.reuse()
         monitor.begin(dataset.n_rows)
-        with Passes(dataset, self.resources(), monitor.rows_done) as passes:
+        with open_passes(dataset, self.resources(), monitor.rows_done) as passes:
             if self.coverage is not None:
                 passes = passes.viewed(
                     partial(selected, selection=HoldOut.of(passes.n_rows, self.coverage, seed))
@@ -144,16 +143,13 @@ class MADRRegressorCV(MADRRegressor, _Search):
 
     def _default_settings(self, passes: Passes, fixed: Iterable[str]) -> list[Setting]:
         """The default grid, less the parameters that the user has set."""
-        features, gamma = self.recipe().features, None
-        if self.kernel != "linear":
-            gamma = scale_gamma(take_survey(passes, features), features)
         given = {each.name for each in fields(MADRRegressor) if getattr(self, each.name) != each.default}
         given.update(fixed)
         if self.lambda1 < 0:
             given.add("lambda2")  # which bounds it
         settings = {
             tuple((name, value) for name, value in setting.items() if name not in given): None
-            for setting in default_grid(passes.n_features > WIDE_FEATURES, gamma)
+            for setting in default_grid(passes, self.recipe().features)
             if setting["C"] or self.lambda1 or self.lambda2
         }
         return [dict(setting) for setting in settings]

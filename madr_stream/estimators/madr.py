@@ -33,14 +33,16 @@ class MADRRegressor(Estimator):
     lambda1: float = parameter(0.5, number("a number"), "the weight of the residuals' variance")
     lambda2: float = parameter(0.5, NON_NEGATIVE, "the weight of the residuals' mean square")
 
-    def leave_one_out(self, X: Any, y: Any = None, sample_weight: Any = None) -> dict[str, float | None]:
+    def leave_one_out(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None
+    ) -> dict[str, float | None]:
         """The leave-one-out error on the training data, which must be given again, with no further fit.
 
-        `loo_rmse`, `loo_mae` and `loo_r2` are estimates. `loo_rmse_bound` and `loo_mae_bound` are proved upper
-        bounds for a certified fit whose tube is not learned, and None for others.
+        `loo_rmse`, `loo_mae` and `loo_r2` are estimates. `loo_rmse_bound` and `loo_mae_bound` are proved
+        upper bounds for a certified fit whose tube is not learned, and None for others.
         """
         model = self.fitted_model()
-        with passes_for(model, self.resources(), X, y, sample_weight, need_target=True) as passes:
+        with passes_for(model, self.resources(), X, y, sample_weight, True, client) as passes:
             return leave_one_out(passes, model, MADRRegressor(**model.parameters).recipe())
 
     def _losses(self) -> list[Loss]:

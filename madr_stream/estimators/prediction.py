@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data import as_chunk, as_dataset
+from ..cluster import open_data, open_passes
+from ..data import as_chunk
 from ..data.arrays import is_frame, is_sparse
 from ..data.chunk import Array
 from ..data.inputs import is_stream
@@ -19,13 +20,17 @@ from ..solvers.jobs import NotFinite
 
 @contextmanager
 def passes_for(
-    model: Model, resources: Resources, X: Any, y: Any = None, weights: Any = None, need_target: bool = False
+    model: Model,
+    resources: Resources,
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    need_target: bool = False,
+    client: Any = None,
 ) -> Iterator[Passes]:
     with (
-        as_dataset(
-            X, y, weights, resources=resources, schema=model.schema, need_target=need_target
-        ) as dataset,
-        Passes(dataset, resources) as passes,
+        open_data(X, y, weights, resources, client, model.schema, need_target) as dataset,
+        open_passes(dataset, resources) as passes,
     ):
         yield passes
 
@@ -44,8 +49,8 @@ def predict_few(model: Model, X: Any, interval: bool) -> Array | None:
     return None
 
 
-def predict_all(model: Model, resources: Resources, X: Any, interval: bool) -> Array:
-    with passes_for(model, resources, X) as passes:
+def predict_all(model: Model, resources: Resources, X: Any, interval: bool, client: Any = None) -> Array:
+    with passes_for(model, resources, X, client=client) as passes:
         result, start = np.empty((passes.n_rows, 2) if interval else passes.n_rows), 0
         for part in model.predict_chunks(passes, interval):
             result[start : start + len(part)] = _shaped(part)
@@ -53,9 +58,11 @@ def predict_all(model: Model, resources: Resources, X: Any, interval: bool) -> A
     return result
 
 
-def predict_lazily(model: Model, resources: Resources, X: Any, interval: bool) -> Iterator[Array]:
-    if not is_stream(X):
-        with passes_for(model, resources, X) as passes:
+def predict_lazily(
+    model: Model, resources: Resources, X: Any, interval: bool, client: Any
+) -> Iterator[Array]:
+    if client or not is_stream(X):
+        with passes_for(model, resources, X, client=client) as passes:
             yield from map(_shaped, model.predict_chunks(passes, interval))
         return
     for number, item in enumerate(X() if callable(X) else X):

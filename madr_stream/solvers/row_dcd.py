@@ -6,61 +6,56 @@ on every column. Their centres follow the model, with momentum (Shalev-Shwartz a
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .._core.dcd import RECORD, Function, sweep
-from .._core.rows import Rows, Window
 from ..data.chunk import Array, Chunk
 from .base import Limits, Status, Steps
-from .jobs import Windowed, selected
+from .jobs import Windowed
 from .problem import Problem, Tangent
-from .scratch import copy_in_parts, release, scratch_array
+from .scratch import copy_in_parts
+from .sweeper import SUMS, ShardSweep, ShardSweeper, Share, Sweeper
 
 # The most that one column, and all of them, add to a typical row's norm, times the loss's stiffness.
 COLUMN_SHARE, ROW_SHARE = 0.005, 2.0
 # After a full sweep come a few over the rows near the edge, which are the slow ones to settle.
 SHRUNK_SWEEPS, SHRINK_FACTOR = 6, 1.5
 SWEEPS_BETWEEN_CHECKS = 32
+# On a cluster, the proximal terms' share of the curvature along a column and along a level.
+SHARD_COLUMN_PULL, SHARD_LEVEL_PULL = 0.3, 0.3
 
-_PART = np.dtype([(name, "f8") for name in ("level", "level_centre", "bias_dual", "dual_sum")])
-_PROGRESS = np.dtype(
-    [
-        (name, "f8")
-        for name in ("gain", "mass", "epsilon", "epsilon_centre", "slack", "shrink", "steady", "sweeps")
-    ]
-)
+_PART = np.dtype([(name, "f8") for name in ("level_centre", "bias_dual")])
+_PROGRESS = np.dtype([(name, "f8") for name in ("epsilon_centre", "slack", "shrink", "steady", "sweeps")])
 
 
 class _Part:
     """A function (w, b), held as its coefficients on stored values and its mean less `offset`."""
 
-    def __init__(self, problem: Problem, records: Array, prior: float, level: float, offset: float):
+    def __init__(self, problem: Problem, pulls: "_Pulls", prior: float, level: float, offset: float):
         design, stiffness = problem.design, _stiffness(problem)
         multiplier = design.scaling.multiplier
         self._prior, self._offset, self._mean = prior, offset, design.mean[:-1]
         self._unscale = np.divide(1, multiplier, out=np.zeros(design.size), where=multiplier > 0)
         ridge = max(prior, stiffness * design.variances.sum() / ROW_SHARE)
-        self._weights = np.maximum(
-            ridge, design.variances * stiffness * min(1 / COLUMN_SHARE, design.n_rows / 20)
-        )
+        self._weights = np.maximum(ridge, design.variances * pulls.column)
         self._lag = 1 - prior / self._weights  # the proximal term's share of each weight
         self._most_momentum = (np.sqrt(ridge) - np.sqrt(prior)) / (np.sqrt(ridge) + np.sqrt(prior))
-        self._level_proximity = min(2 * stiffness / COLUMN_SHARE, (prior + _hinge_curvature(problem)) / 10)
-        level_step = 1 / (level + self._level_proximity)
+        self._level_proximity = pulls.level
+        self.level_step = 1 / (level + self._level_proximity)
         self._bias_step = self._mean / self._weights * multiplier if self._mean.any() else None
-        self._bias_norm = self._mean @ (self._mean / self._weights) + level_step
-        self.vectors = np.zeros(
-            (3, design.size)
-        )  # the coefficients, their proximal centre, and their last value
+        self._bias_norm = self._mean @ (self._mean / self._weights) + self.level_step
+        # The coefficients, their proximal centre, and their last value.
+        self.vectors = np.zeros((3, design.size))
+        self.coef = self.vectors[0]
         self.scalars = np.zeros((), _PART)
-        metric = multiplier**2 / self._weights
-        self.function = Function(0.0, level_step, self.vectors[0], records, metric, design.stored_mean)
+        self.metric = multiplier**2 / self._weights
 
-    def parameters(self) -> Array:
-        coef = self.function.coef * self._unscale
-        return np.append(coef, self.function.level + self._offset - coef @ self._mean)
+    def parameters(self, level: float) -> Array:
+        coef = self.coef * self._unscale
+        return np.append(coef, level + self._offset - coef @ self._mean)
 
     def recentre(self, steady_sweeps: float) -> None:
         coef, centre, last = self.vectors
@@ -69,27 +64,46 @@ class _Part:
         coef += self._lag * (target - centre)
         centre[:] = target
 
-    def recentre_level(self) -> None:
-        function, scalars = self.function, self.scalars
+    def recentred_level(self, level: float) -> float:
+        scalars = self.scalars
         # The penalty on b acts as one more row, (-mean, 1), with a squared loss.
-        bias = function.level + self._offset if self._bias_step is None else self.parameters()[-1]
+        bias = level + self._offset if self._bias_step is None else self.parameters(level)[-1]
         step = -(self._prior * bias + scalars["bias_dual"]) / (1 + self._prior * self._bias_norm)
         scalars["bias_dual"] += step
         if self._bias_step is not None:
-            function.coef[:] -= step * self._bias_step
-        level = function.level + step * function.level_step
-        function.level = (
-            level + self._level_proximity * (level - scalars["level_centre"]) * function.level_step
-        )
+            self.coef -= step * self._bias_step
+        level += step * self.level_step
+        moved = level - scalars["level_centre"]
         scalars["level_centre"] = level
+        return level + self._level_proximity * moved * self.level_step
 
-    def row_sum(self) -> Array:
+    def row_sum(self, dual_sum: float) -> Array:
         """The sum of the duals times (features, 1)."""
         coef, centre, _ = self.vectors
         total = (coef - self._lag * centre) * self._unscale * self._weights
         if self._bias_step is not None:
-            total += (self.scalars["bias_dual"] + self.scalars["dual_sum"]) * self._mean
-        return np.append(total, self.scalars["dual_sum"])
+            total += (self.scalars["bias_dual"] + dual_sum) * self._mean
+        return np.append(total, dual_sum)
+
+
+@dataclass(frozen=True)
+class _Pulls:
+    """The weights of the proximal terms: for a column of unit variance, a level, and a learned epsilon."""
+
+    column: float
+    level: float
+    epsilon: float
+
+    @classmethod
+    def of(cls, problem: Problem, n_shards: int) -> "_Pulls":
+        stiffness, hinges, n_rows = _stiffness(problem), _hinge_curvature(problem), problem.design.n_rows
+        if n_shards > 1:
+            # A shard must not fit its own rows by moving what it shares with the others.
+            level = SHARD_LEVEL_PULL * hinges
+            return cls(SHARD_COLUMN_PULL * stiffness * n_rows, level + 0.1, level)
+        level = 2 * stiffness / COLUMN_SHARE
+        column = stiffness * min(1 / COLUMN_SHARE, n_rows / 20)
+        return cls(column, min(level, (1 + hinges) / 10), min(level, hinges / 10))
 
 
 def _stiffness(problem: Problem) -> float:
@@ -108,23 +122,22 @@ class RowSolver(Windowed):
 
     def __init__(self, problem: Problem, status: Status, limits: Limits):
         self._problem, self._status, self._limits = problem, status, limits
-        design, loss = problem.design, problem.loss
+        design, loss, pulls = problem.design, problem.loss, _Pulls.of(problem, limits.shards)
         self.row_cost = 3 * design.row_cost
-        self._records = scratch_array(
-            (1 + loss.learns_width_function, design.n_rows), RECORD, limits.memory / 3
-        )
-        self._parts = [_Part(problem, self._records[0], 1.0, problem.level, design.y_mean)]
+        self._parts = [_Part(problem, pulls, 1.0, problem.level, design.y_mean)]
+        width, width_step = loss.epsilon, 0.0
         if loss.learns_width_function:
-            self._parts.append(_Part(problem, self._records[1], problem.width_penalty, 0.0, 0.0))
-            self._width = self._parts[1].function
+            self._parts.append(_Part(problem, pulls, problem.width_penalty, 0.0, 0.0))
+            width, width_step = 0.0, self._parts[1].level_step
         elif loss.learns_epsilon:
-            step = max(COLUMN_SHARE / 2 / _stiffness(problem), 10 / _hinge_curvature(problem))
-            self._width = Function(-step * problem.width_cost, step)
-        else:
-            self._width = Function(loss.epsilon, 0.0)
+            width, width_step = -problem.width_cost / pulls.epsilon, 1 / pulls.epsilon
+        self._levels = np.array([0.0, width])  # of the prediction and the width
+        self._level_steps = np.array([self._parts[0].level_step, width_step])
+        self._sums = np.zeros(len(SUMS))
         self._progress = np.zeros((), _PROGRESS)
         self._progress["slack"] = self._progress["shrink"] = np.inf
-        self._resume(status)
+        metrics = np.array([part.metric for part in self._parts])
+        self._set_up(problem, metrics, self._level_steps, (SHRUNK_SWEEPS, SHRINK_FACTOR), limits.memory / 3)
 
     def run(self, most_passes: int) -> Steps:
         problem, status, tol, progress = self._problem, self._status, self._limits.tol, self._progress
@@ -147,95 +160,87 @@ class RowSolver(Windowed):
             foresight = min(float(progress["slack"]) / (candidate.objective - status.lower_bound), 30.0)
 
     def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
-        design = self._problem.design
-        rows = [design.features.rows(chunk) for chunk in window]
         if not self._progress["sweeps"]:
-            self._limits.in_parallel(
-                [partial(self._fill_records, *pair) for pair in zip(window, rows, strict=True)]
-            )
-        return [partial(self._sweep_window, Window(rows))]
+            self._limits.in_parallel([partial(self._sweeper.measure, chunk) for chunk in window])
+        return [partial(self._sweep_window, window)]
 
-    def _resume(self, status: Status) -> None:
-        """Take over a saved state, if there is one, and show ours in its place."""
-        state = {"records": self._records.reshape(-1), "progress": self._progress.reshape(1)}
+    def _set_up(self, *settings: Any) -> None:
+        """Make the dual values. Take over a saved state, if there is one, and show ours in its place."""
+        self._sweeper, status = Sweeper(*settings), self._status
+        self._sweeper.open([part.coef for part in self._parts], self._problem.design.n_rows)
+        state = {"records": self._sweeper.records.reshape(-1), "progress": self._progress.reshape(1)}
+        state |= {"levels": self._levels, "sums": self._sums}
         for number, part in enumerate(self._parts):
             state |= {f"vectors{number}": part.vectors, f"scalars{number}": part.scalars.reshape(1)}
         if status.duals:
             for name, array in state.items():
                 copy_in_parts(status.duals[name], array)
-            self._width.level = self._progress["epsilon"] if self._progress["sweeps"] else self._width.level
-            for part in self._parts:
-                part.function.level = part.scalars["level"]
         status.duals = state
 
     def _sweep_all(self) -> Steps:
         progress = self._progress
         self._slack = 0.0
-        yield self
+        yield from self._sweep()
         # Momentum builds up for as long as the sweeps keep up with it.
         progress["steady"] = progress["steady"] + 1 if self._slack <= progress["slack"] else 0
-        progress["slack"], progress["epsilon"] = self._slack, self._width.level
+        progress["slack"] = self._slack
         progress["sweeps"] += 1
-        for part in self._parts:
-            part.scalars["level"] = part.function.level
 
-    def _sweep_window(self, window: Window) -> None:
-        design, loss, progress = self._problem.design, self._problem.loss, self._progress
-        chunks = window.chunks
-        if progress["sweeps"] and not self._slack:
-            for part in self._parts:
-                part.recentre(float(progress["steady"]) - 1 if progress["steady"] else 0.0)
-        self._recentre_scalars()
-        order = np.concatenate(
-            [np.arange(chunk.n_rows) + (number << 32) for number, chunk in enumerate(chunks)]
-        )
-        done = sweep(
-            self._parts[0].function, window, self._width, window, order, loss.curvature, loss.above, loss.below,
-            seed=design.seed + chunks[0].start + (int(progress["sweeps"]) << 40), n_sweeps=1 + SHRUNK_SWEEPS,
-            most_visits=2 * len(order), shrink=progress["shrink"], shrink_factor=SHRINK_FACTOR,
-        )  # fmt: skip
+    def _sweep(self) -> Steps:
+        yield self
+
+    def _sweep_window(self, window: Sequence[Chunk]) -> None:
+        progress = self._progress
+        self._recentre()
+        done = self._sweeper.sweep(window, self._levels, int(progress["sweeps"]), float(progress["shrink"]))
         self._slack += done["slack"] or 1e-300
-        progress["shrink"] = SHRINK_FACTOR * done["violation"]
-        progress["gain"] += done["gain"]
-        progress["mass"] += done["mass"]
-        for part, total in zip(self._parts, ("dual", "mass"), strict=False):
-            part.scalars["dual_sum"] += done[total]
-        release(self._records)
+        self._sums += [done[name] for name in SUMS]
+        progress["shrink"] = done["shrink"]
 
-    def _fill_records(self, chunk: Chunk, rows: Rows) -> None:
-        design = self._problem.design
-        records = self._records[0, chunk.start : chunk.start + chunk.n_rows]
-        records["base"] = design.scaled_target(chunk) - design.y_mean
-        records["weight"] = selected(chunk, design.selection).row_weights()
-        for part in self._parts:
-            part.function.measure(rows)
-
-    def _recentre_scalars(self) -> None:
-        for part in self._parts:
-            part.recentre_level()
+    def _recentre(self) -> None:
+        """The columns' centres move once a sweep, and the scalars' once a window."""
+        progress, levels = self._progress, self._levels
+        for number, part in enumerate(self._parts):
+            if progress["sweeps"] and not self._slack:
+                part.recentre(max(float(progress["steady"]) - 1, 0.0))
+            levels[number] = part.recentred_level(levels[number])
         if self._problem.loss.learns_epsilon:
-            epsilon = max(self._width.level, 0.0)
-            self._width.level += epsilon - self._progress["epsilon_centre"]
-            self._progress["epsilon_centre"] = epsilon
+            epsilon = max(levels[1], 0.0)
+            levels[1] += epsilon - progress["epsilon_centre"]
+            progress["epsilon_centre"] = epsilon
 
     def _theta(self) -> Array:
-        epsilon = [max(self._width.level, 0.0)] if self._problem.loss.learns_epsilon else []
-        return np.concatenate([*(part.parameters() for part in self._parts), epsilon])
+        epsilon = [max(self._levels[1], 0.0)] if self._problem.loss.learns_epsilon else []
+        return np.concatenate([*map(_Part.parameters, self._parts, self._levels), epsilon])
 
     def _lower_bound(self) -> float:
         """The dual objective, from the Lagrangian's tangent at zero. It needs no pass."""
-        problem, design, loss, mass = (
-            self._problem,
-            self._problem.design,
-            self._problem.loss,
-            self._progress["mass"],
-        )
+        problem, design, loss = self._problem, self._problem.design, self._problem.loss
+        gain, dual, mass = self._sums
         gradient = -np.concatenate(
-            [*(part.row_sum() for part in self._parts), [mass][: int(loss.learns_epsilon)]]
+            [*map(_Part.row_sum, self._parts, (dual, mass)), [mass][: int(loss.learns_epsilon)]]
         )
         gradient[-1] += problem.width_cost
         pull = problem.level * design.y_mean
         gradient[problem.function] -= pull * design.mean
-        value = self._progress["gain"] + design.y_mean * (self._parts[0].scalars["dual_sum"] + pull / 2)
+        value = gain + design.y_mean * (dual + pull / 2)
         tangent = Tangent(problem.zeros(), float(value - loss.epsilon * mass), gradient)
         return problem.lower_bound(tangent, self._status.objective or problem.objective_at_zero)
+
+
+class ShardedRowSolver(RowSolver):
+    """The same on a cluster. The dual values stay with the shards, and the centres here."""
+
+    def _set_up(self, *settings: Any) -> None:
+        self._status.duals = None  # a checkpoint cannot reach them
+        self._shard_sweeper = ShardSweeper(self._limits.shards, *settings)
+        self._share = Share(np.zeros((len(self._parts), self._problem.design.size)), self._sums)
+
+    def _sweep(self) -> Steps:
+        self._recentre()
+        coefs = np.array([part.coef for part in self._parts])
+        share = yield ShardSweep(self._shard_sweeper, coefs, self._levels)
+        for part, moved in zip(self._parts, share.coefs - self._share.coefs, strict=True):
+            part.coef += moved
+        self._levels += self._level_steps * (share.sums - self._sums)[1:]
+        self._share, self._sums, self._slack = share, share.sums, share.slack

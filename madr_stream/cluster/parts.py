@@ -1,0 +1,144 @@
+"""A worker's pieces of the data: a file, a run of a file's rows, or a block of Dask arrays."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ..data import Chunk, ReadOptions, Schema, Source
+from ..data.arrays import array_source
+from ..data.dataset import spooled
+from ..data.files import attach_vectors, file_format, open_sources
+from ..data.selection import conformed
+from ..errors import DataError
+from ..resources import Resources
+
+_OPENING = threading.RLock()  # a reader takes all of a worker's threads and memory
+
+
+@contextmanager
+def opening() -> Iterator[list[str]]:
+    """Gives the warnings of the block, which belong to the user and not in the worker's log."""
+    messages: list[str] = []
+    with _OPENING, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield messages
+    messages += [str(each.message) for each in caught if each.category is UserWarning]
+
+
+def facts_of(source: Source) -> dict[str, Any]:
+    """All that describes a source, and nothing that reads it."""
+    return {name: getattr(source, name) for name in Source.__annotations__ if name != "on_close"}
+
+
+class Rows(Source):
+    """A run of a source's rows. Errors number the source's own rows from `origin`."""
+
+    def __init__(self, source: Source, start: int, stop: int, origin: int = 0):
+        vars(self).update(facts_of(source), n_rows=stop - start)
+        self._source, self._start, self._origin = source, start, origin
+        self._cuts: dict[tuple[int, int], list[int]] = {}
+        for name in ("n_values", "nbytes"):
+            total = getattr(source, name)
+            setattr(self, name, total * stop // source.n_rows - total * start // source.n_rows)
+
+    def read(self, start: int, stop: int) -> Chunk:
+        return self._source.read(self._start + start, self._start + stop)
+
+    def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
+        if (key := (max_bytes, max_rows)) not in self._cuts:
+            cuts = (cut - self._start for cut in self._source.cuts(*key))
+            self._cuts[key] = [0, *(cut for cut in cuts if 0 < cut < self.n_rows), self.n_rows]
+        return self._cuts[key]
+
+    def release(self, start: int, stop: int) -> None:
+        self._source.release(self._start + start, self._start + stop)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        self._source.prefetch(self._start + start, self._start + stop)
+
+    def locate(self, row: int) -> str:
+        return self._source.locate(self._origin + self._start + row)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is known once every part has been opened."""
+
+    schema: Schema
+    n_rows: int
+
+
+@dataclass(frozen=True)
+class Opened:
+    facts: dict[str, Any]
+    libsvm: bool
+    linked: tuple[str, ...]
+    warnings: list[str]
+
+
+class FilePart:
+    """The rows between two fractions of a file. It pickles as these settings, and is then opened again."""
+
+    def __init__(
+        self,
+        path: str,
+        fractions: tuple[float, float],
+        options: ReadOptions,
+        resources: Resources,
+        model: Schema | None,
+        need_target: bool,
+    ):
+        self._settings = path, fractions, options, resources, model, need_target
+        self._file: Source | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FilePart, self._settings
+
+    def open(self) -> Opened:
+        path, fractions, *reading = self._settings
+        self._format = file_format(path)
+        with opening() as messages, ExitStack() as stack:
+            (file,), linked = open_sources([path], [self._format], *reading, stack)  # type: ignore[call-arg]
+            stack.pop_all()
+        self._file = file
+        self._start, self._stop = (round(fraction * file.n_rows) for fraction in fractions)
+        facts = facts_of(file) | {"n_rows": self._stop - self._start}
+        return Opened(facts, self._format == "libsvm", linked, messages)
+
+    def source(self, first: int, n_rows: int, layout: Layout) -> Source:
+        """The rows, which are these of the whole data set. The part lets go of them."""
+        path, _, options, _, model, _ = self._settings
+        if self._file is None:
+            self.open()
+        file, self._file = self._file, None
+        assert file is not None
+        if self._stop - self._start != n_rows:
+            raise DataError(f"{path} has changed since it was opened")
+        attach_vectors([file], options, first - self._start, layout.n_rows)
+        if not (model and self._format == "libsvm"):
+            file = conformed(file, layout.schema)
+        return Rows(file, self._start, self._stop)
+
+
+class BlockPart:
+    """A block of rows from Dask arrays. With `spool`, it moves to a temporary file."""
+
+    def __init__(self, model: Schema | None, resources: Resources, spool: bool, X: Any, y: Any, weights: Any):
+        self._settings = model, resources, spool
+        self._source: Source = array_source(X, y, weights, model, resources)
+        if spool and self._source.n_rows:
+            with opening():
+                self._source = spooled(self._source, resources)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        chunk = self._source.read(0, self._source.n_rows)
+        return BlockPart, (*self._settings, chunk.matrix(), chunk.y, chunk.weights)
+
+    def open(self) -> Opened:
+        return Opened(facts_of(self._source), False, (), [])
+
+    def source(self, first: int, n_rows: int, layout: Layout) -> Source:
+        return Rows(self._source, 0, n_rows, origin=first)
