@@ -1,6 +1,7 @@
 """One sweep of `partial_fit`, beside scikit-learn's averaged SGD. Run: python -m benchmarks.streaming"""
 
 import time
+from functools import partial
 
 import numpy as np
 from sklearn.linear_model import SGDRegressor
@@ -16,7 +17,7 @@ CASES = [
     ("tall", 1_000_000, 100_000, False),
     ("tall", 30_000, 100, True),
     ("tall", 1_000_000, 100_000, True),
-    ("wide", 100_000, 100, False),
+    ("wide", 50_000, 100, False),
     ("wide", 400_000, 100_000, False),
 ]
 
@@ -33,6 +34,12 @@ def sweep(model, chunks, held_out, eager):
     return time.perf_counter() - started, np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
 
+def best_sweep(make_model, *arguments):
+    """The fastest of three, or a single sweep if it takes over a second."""
+    first = sweep(make_model(), *arguments)
+    return min([first, *(sweep(make_model(), *arguments) for _ in range(2 if first[0] < 1 else 0))])
+
+
 def run(cases=CASES):
     print("| data | rows | chunk | predicts | ours, s | SGD, s | ratio | our RMSE | SGD's RMSE |")
     print("|---" * 9 + "|")
@@ -44,8 +51,8 @@ def run(cases=CASES):
         X, y = workloads[name]
         chunks = [(X[i : i + step], y[i : i + step]) for i in range(0, n_rows, step)]
         held_out = X[-HELD_OUT:], y[-HELD_OUT:]
-        ours, our_error = sweep(MADRRegressor(), chunks, held_out, eager)
-        theirs, their_error = sweep(SGDRegressor(average=True), chunks, held_out, eager)
+        ours, our_error = best_sweep(MADRRegressor, chunks, held_out, eager)
+        theirs, their_error = best_sweep(partial(SGDRegressor, average=True), chunks, held_out, eager)
         when = "every chunk" if eager else "at the end"
         print(
             f"| {name} | {n_rows:,} | {step:,} | {when} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} "

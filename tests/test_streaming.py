@@ -133,12 +133,12 @@ def test_kernels_and_few_sparse_columns_in_either_order(make, settings, limit):
 
 
 def test_wide_rows_are_folded_in():
-    X, y = sparse(60_000)
+    X, y = sparse()
     whole = MADRRegressor().fit(X, y)
-    model = swept(MADRRegressor(memory="64MB"), X, y)
-    assert model.duality_gap_ is None and excess(model, whole, sparse) < 0.06
+    model = swept(MADRRegressor(memory="16MB"), X, y)
+    assert model.duality_gap_ is None and excess(model, whole, sparse) < 0.03
     assert model.epsilon_ == pytest.approx(whole.epsilon_, rel=0.1)
-    assert swept(MADRRegressor(memory="64MB"), *by_target(X, y)).score(*sparse(5000, seed=1)) > 0.5
+    assert excess(swept(MADRRegressor(memory="16MB"), *by_target(X, y)), whole, sparse) < 0.12
 
 
 @pytest.mark.parametrize("settings", [{}, {"kernel": "rbf", "n_components": 40}])
@@ -179,6 +179,17 @@ def test_one_more_row_hardly_moves_a_fit(kind, make, settings):
     before = model.predict(X)
     change = model.partial_fit(X[-1:], y[-1:]).predict(X) - before
     assert 0 < np.sqrt(np.mean(change**2)) < 0.1 * np.std(y - before)
+
+
+@pytest.mark.parametrize("n_columns", [3, 2000])
+def test_a_coefficient_from_a_few_small_values_does_not_stay(n_columns):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(2000, 3)), random.normal(size=2000)
+    X[:20, 0] = 1e-4 * y[:20]
+    X = sp.hstack([sp.csr_array(X), sp.csr_array((2000, n_columns - 3))]).tocsr()
+    model = MADRRegressor().fit(X[:20], y[:20])
+    assert model.coef_[0] > 1000
+    assert abs(model.partial_fit(X[20:], y[20:]).coef_[0]) < 0.1
 
 
 def test_daily_updates_through_a_file_add_up(tmp_path):

@@ -12,18 +12,27 @@ from ..solvers.problem import Point, Problem, Tangent
 
 
 class _Amended(Problem):
-    """Only for the solver of rounds, which sees the objective through these methods alone."""
+    """Only for the solver of rounds, which sees the objective through these methods alone.
+
+    The penalty on the function is |function + tilt|^2 / 2.
+    """
+
+    def __init__(self, design: Design, loss: Loss, tilt: Array):
+        super().__init__(design, loss)
+        self._tilt = tilt
 
     def _term(self, function: Array) -> tuple[float, Array]:
         """Its value and its gradient."""
         raise NotImplementedError
 
     def _squares(self, theta: Array, answer: Answer) -> float:
-        return super()._squares(theta, answer) + self._term(theta[self.function])[0]
+        function = theta[self.function]
+        tilted = self._tilt @ (function + self._tilt / 2)
+        return super()._squares(theta, answer) + self._term(function)[0] + tilted
 
     def point(self, theta: Array, answer: Answer, smoothing: float, band: float) -> Point:
         point, slope = super().point(theta, answer, smoothing, band), self.zeros()
-        slope[self.function] = self._term(theta[self.function])[1]
+        slope[self.function] = self._term(theta[self.function])[1] + self._tilt
 
         def amended(tangent: Tangent) -> Tangent:
             return replace(tangent, gradient=tangent.gradient + slope)
@@ -56,8 +65,8 @@ class SummedProblem(_Amended):
 class AnchoredProblem(_Amended):
     """Adds (anchor . function)^2 / 2."""
 
-    def __init__(self, design: Design, loss: Loss, anchor: Array):
-        super().__init__(design, loss)
+    def __init__(self, design: Design, loss: Loss, tilt: Array, anchor: Array):
+        super().__init__(design, loss, tilt)
         self._anchor = anchor
 
     def _term(self, function: Array) -> tuple[float, Array]:

@@ -7,8 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from ..data import Chunk, Dataset, Schema, Source
+from ..data.chunk import Array
 from ..features.moments import Moments, MomentSums
+from ..features.scaling import Scaling
 from ..fitting import Recipe
 from ..model import Linear, Model, Summary
 from ..passes import Passes
@@ -88,6 +92,21 @@ class Digest(ABC):
         """The chunk, with what the base leaves of its target."""
         return chunk if self.base is None else replace(chunk, y=chunk.y - self.base.predict_chunk(chunk))
 
+    def tilt(self, then: Moments, now: Moments, scale: str, scaling: Scaling) -> Array:
+        """The slope that the penalty has gained at the base, in the units of `scaling`.
+
+        A column that has spread out since the base was fitted is penalised more, or the large coefficient
+        that its first small values allowed would stay.
+        """
+        tilt = np.zeros(len(scaling.multiplier) + 1)
+        if self.base is not None and self.base.features.kernel is None:
+            old, new = (Scaling.of(scale, columns, self.target).multiplier for columns in (then, now))
+            grown = np.flatnonzero((new > 0) & (new < old))
+            share = 1 - (new[grown] / old[grown]) ** 2
+            coef = np.asarray(self.base.prediction.coef)[grown] / (new[grown] * scaling.y_scale)
+            tilt[grown] = share * coef * scaling.multiplier[grown] / new[grown]
+        return tilt
+
     def corrected(self, correction: Model) -> Model:
         """The base plus a model of its residuals. No figure of that solve holds for all rows."""
         prediction = correction.prediction
@@ -112,10 +131,8 @@ def with_total_weight(chunk: Chunk, total: float) -> Chunk:
 
 
 @contextmanager
-def passes_over(chunks: Sequence[Chunk], resources: Resources, windows: bool = True) -> Iterator[Passes]:
-    """Without `windows`, the solvers keep to methods that only sum over the rows."""
+def passes_over(chunks: Sequence[Chunk], resources: Resources) -> Iterator[Passes]:
     with Passes(Dataset([_Held(chunk) for chunk in chunks], resources), resources) as passes:
-        passes.has_windows = windows
         yield passes
 
 

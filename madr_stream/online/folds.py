@@ -92,26 +92,30 @@ class Folds(Digest):
             rows, sample = [past, *rows], concatenate([with_total_weight(some, self.target.weight), sample])
             with passes_over([past], resources) as passes:
                 seen = passes.run([MomentsJob(self.schema.n_features, None)])[0][0]
-            # A hinge curves by the density of normal residuals at the tube's edge.
-            curvature = loss.curvature + 0.3 * (loss.above + loss.below) / max(
-                recap.noise / scaling.y_scale, 0.05
+            # A hinge curves by the density of residuals at the tube's edge. Those of unseen rows are honest.
+            unseen = _target_moments(rows[1:])
+            noise = max(
+                recap.noise, np.hypot(unseen.mean[0], unseen.variance[0] ** 0.5), 0.05 * scaling.y_scale
             )
+            curvature = loss.curvature + 0.3 * (loss.above + loss.below) * scaling.y_scale / noise
             penalties = 1 + curvature * self.columns.scatter * scaling.multiplier**2
             scaling = replace(scaling, multiplier=scaling.multiplier / np.sqrt(penalties), y_centre=0.0)
             anchor[:-1] = (self.columns.mean - seen.mean) * scaling.multiplier
             anchor *= np.sqrt(ANCHOR_STIFFNESS * curvature * self.target.weight)
             columns = seen + columns
-        with passes_over(rows, resources, windows=False) as passes:
+        tilt = self.tilt(self.columns, new.columns, recipe.features.scale, scaling)
+        with passes_over(rows, resources) as passes:
             shape = passes.n_rows, passes.n_values / passes.n_rows, passes.sparse
             design = Design(
                 features, scaling, None, *shape, _target_moments(rows), columns, sample, recipe.features.seed
             )
             problems = [
-                AnchoredProblem(design, make_problem(design, loss).loss, anchor) for loss in recipe.losses
+                AnchoredProblem(design, make_problem(design, loss).loss, tilt, anchor)
+                for loss in recipe.losses
             ]
             statuses = [Status() for _ in problems]
             tol = recipe.solver.tol * max(target.weight / new.target.weight, 1e-3)
-            solve(passes, problems, statuses, SolverSettings("dcd", tol, FOLD_PASSES))
+            solve(passes, problems, statuses, SolverSettings("rounds", tol, FOLD_PASSES))
             return assemble(recipe, self.schema, Prepared(passes, [design], features), problems, statuses)
 
 

@@ -142,12 +142,14 @@ class Sums(Digest):
     def model(self, recipe: Recipe, resources: Resources) -> Model:
         sample, rows = self.reservoir.sample, self.residuals(self.kept_rows())
         design = self._design(rows, self.residuals(head(sample, SOLVER_SAMPLE_ROWS)), recipe)
-        problems = [SummedProblem(design, make_problem(design, loss).loss) for loss in recipe.losses]
+        assert self.basis is not None
+        tilt = self.tilt(self.basis.columns, self.columns, recipe.features.scale, design.scaling)
+        problems = [SummedProblem(design, make_problem(design, loss).loss, tilt) for loss in recipe.losses]
         statuses = [Status() for _ in problems]
         # The base's rows must not make a few new ones look negligible.
         tol = recipe.solver.tol * max(1 - self.base_weight / self.target.weight, 1e-3)
-        with passes_over([rows], resources, windows=False) as passes:
-            solve(passes, problems, statuses, SolverSettings("dcd", tol, MOST_PASSES))
+        with passes_over([rows], resources) as passes:
+            solve(passes, problems, statuses, SolverSettings("rounds", tol, MOST_PASSES))
             prepared = Prepared(passes, [design], design.features)
             model = self.corrected(assemble(recipe, self.schema, prepared, problems, statuses))
             gram = design.gram and replace(design.gram, n_rows=self.n_rows)
