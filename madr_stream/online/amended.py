@@ -27,7 +27,7 @@ class _Amended(Problem):
 
     def _squares(self, theta: Array, answer: Answer) -> float:
         function = theta[self.function]
-        tilted = self._tilt @ (function + self._tilt / 2)
+        tilted = float(self._tilt @ (function + self._tilt / 2))
         return super()._squares(theta, answer) + self._term(function)[0] + tilted
 
     def point(self, theta: Array, answer: Answer, smoothing: float, band: float) -> Point:
