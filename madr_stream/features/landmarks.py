@@ -1,19 +1,67 @@
-"""The choice of landmarks."""
+"""The choice of landmarks: rows drawn by weight, then moved by a few steps of k-means."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from .._core.rows import Rows
-from ..data.chunk import Chunk
+from ..data.chunk import Array, Chunk
 
 # Below this share of non-zeros, sparse products beat a dense matrix product.
 DENSEST_SPARSE_LANDMARKS = 0.05
+LLOYD_STEPS = 3  # more gain next to nothing
+MOST_CLUSTERED_VALUES = 2**21  # bounds the dense copies of wide rows
+JITTER = 1e-3  # as a share of each column's deviation
+BLOCK_DISTANCES = 65_536  # these stay in the cache between the product and the search
 
 
-def choose_landmarks(sample: Chunk, count: int, density: float) -> Chunk:
-    """The first rows of a sample that is in order of priority, stored to suit the data's density."""
+def choose_landmarks(sample: Chunk, count: int, density: float, multiplier: Array) -> Chunk:
+    """From a sample in order of priority, and stored to suit the density. `multiplier` scales columns."""
     marks = replace(sample.slice(0, min(count, sample.n_rows)), y=None, weights=None, dropped=None)
-    if marks.sparse and density <= DENSEST_SPARSE_LANDMARKS:
+    sparse = density <= DENSEST_SPARSE_LANDMARKS
+    if sparse and marks.sparse:
         return replace(marks, values=marks.values.astype(np.float64))
-    return Chunk.dense(Rows(marks).dense())
+    sample = sample.slice(0, min(sample.n_rows, MOST_CLUSTERED_VALUES // sample.n_features))
+    if sparse or count >= sample.n_rows:
+        return Chunk.dense(Rows(marks).dense())
+    return Chunk.dense(_cluster_means(Rows(sample).dense(), sample.row_weights(), multiplier, count))
+
+
+def _cluster_means(rows: Array, weights: Array, multiplier: Array, count: int) -> Array:
+    """Lloyd's steps from the first rows. A landmark that no row is nearest to stays where it is."""
+    points = _comparable(rows, multiplier)
+    centres, marks = points[:count], rows[:count]
+    for _ in range(LLOYD_STEPS):
+        nearest = _nearest(points, centres)
+        centres, marks = _means(points, weights, nearest, centres), _means(rows, weights, nearest, marks)
+    return marks
+
+
+def _comparable(rows: Array, multiplier: Array) -> Array:
+    """The scaled rows, made such that their precision does not decide which landmark is nearest.
+
+    They are cut to float32's digits, and a jitter breaks the ties that repeated or whole values give.
+    """
+    fractions, exponents = np.frexp(rows)
+    points = np.ldexp(fractions.astype(np.float32), exponents, dtype=np.float64)
+    points = (points - points.mean(axis=0)) * multiplier
+    return points + JITTER * points.std(axis=0) * (np.random.default_rng(0).random(points.shape) - 0.5)
+
+
+def _nearest(points: Array, centres: Array) -> Array:
+    # The nearest centre has the largest p.c - |c|^2 / 2.
+    terms = np.vstack([centres.T, -0.5 * (centres**2).sum(axis=1)])
+    points = np.column_stack([points, np.ones(len(points))])
+    step = max(BLOCK_DISTANCES // len(centres), 64)
+    return np.concatenate(
+        [(points[i : i + step] @ terms).argmax(axis=1) for i in range(0, len(points), step)]
+    )
+
+
+def _means(rows: Array, weights: Array, cluster: Array, old: Array) -> Array:
+    """Summed about the old means, so that a value which a cluster's rows share stays exact."""
+    count, width = old.shape
+    cells = cluster[:, None] * width + np.arange(width)
+    moves = np.bincount(cells.ravel(), ((rows - old[cluster]) * weights[:, None]).ravel(), old.size)
+    totals = np.bincount(cluster, weights, count)
+    return old + moves.reshape(old.shape) / np.where(totals > 0, totals, 1)[:, None]
