@@ -14,6 +14,7 @@ from .solvers.jobs import Summed, scramble
 
 FEWEST_ROWS_PER_HELD = 5
 PLENTY_HELD = 20_000  # these fix the coverage to within half a point
+ROUNDING = 1e-14  # as a share of the numbers that a bound is compared with
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class HoldOut:
         needed = fewest_held(coverage)
         if n_rows < FEWEST_ROWS_PER_HELD * needed:
             raise DataError(
-                f"coverage={coverage} needs at least {FEWEST_ROWS_PER_HELD * needed:,} rows, a fifth of which "
-                f"are held out to calibrate it; there are {n_rows:,}"
+                f"coverage={coverage} needs at least {FEWEST_ROWS_PER_HELD * needed:,} rows, a fifth of "
+                f"which are held out to calibrate it; there are {n_rows:,}"
             )
         return cls(max(FEWEST_ROWS_PER_HELD, n_rows // max(PLENTY_HELD, 200 * needed)), seed)
 
@@ -85,9 +86,10 @@ class _HeldScores(Summed):
             prediction, lower, upper = self.model.predict_chunk(held, interval=True).T
             error = held.y - prediction
             reach = np.where(error > 0, upper - prediction, prediction - lower)
-            sums.append(
-                np.array([np.abs(error) / np.maximum(reach, self.model.band.floor), held.row_weights()])
-            )
+            # Without slack, rounding could leave out every copy of the row that sets the factor.
+            slack = ROUNDING * (np.abs(held.y) + np.abs(prediction))
+            scores = (np.abs(error) + slack) / np.maximum(reach - slack, self.model.band.floor)
+            sums.append(np.array([scores, held.row_weights()]))
 
     def merge(self, results: Sequence[list[Array]]) -> list[Array]:
         return [np.concatenate([part for parts in results for part in parts], axis=1)]

@@ -60,7 +60,7 @@ class PINSVR(Estimator):
 
     kind = "pinsvr"
 
-    C: float = parameter(1.0, POSITIVE, _C)
+    C: float = parameter(0.5, POSITIVE, _C)
     lambda2: float = parameter(0.5, NON_NEGATIVE, _LAMBDA2)
     width_penalty: float | None = parameter(
         None, POSITIVE.or_none(), "the weight of the width function's norm"
