@@ -22,8 +22,7 @@ from .solvers.scratch import release
 FORMAT = b"madr-stream checkpoint 1\n"
 # A run may resume with other values of these, which leave the problem as it is.
 FREE_PARAMETERS = ("memory", "n_jobs", "verbose", "warm_start", "tol", "max_passes")
-_SCALARS = ("objective", "lower_bound", "passes", "smoothing")
-_THETAS = ("theta", "next_theta")
+_SCALARS = ("objective", "lower_bound", "passes", "rounds")
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Checkpoint:
         self._identity = {"settings": json.loads(json.dumps(kept, default=np.generic.item)), "seed": seed}
         self._saved: dict[str, Any] = {}
         self._arrays: dict[str, Array] = {}
-        self._passes = -1
+        self._passes, self._has_kernel = -1, settings["kernel"] != "linear"
         if os.path.exists(path) and os.path.getsize(path):
             self._read()
             self._identity["seed"] = self._saved["seed"]  # random_state=None draws one only once
@@ -75,21 +74,25 @@ class Checkpoint:
 
     def resume(self, checksum: int, design: Design, statuses: Sequence[Status]) -> None:
         """Load the saved state, if there is one."""
-        self._identity["checksum"] = checksum
+        # The kernel's landmarks depend on how large a sample fits, and their order on rounding.
+        probe = design.dense_features(design.sample.slice(0, 1))[0] if self._has_kernel else np.zeros(0)
+        self._identity |= {"checksum": checksum, "probe": probe.tolist()}
         saved, arrays = self._saved, self._arrays
         if not saved:
             return
         if saved["checksum"] != checksum:
             raise DataError(f"the checkpoint {self._path} comes from other data; remove it to start afresh")
+        if len(saved["probe"]) != len(probe) or not np.allclose(saved["probe"], probe, atol=1e-4):
+            raise ParameterError(
+                f"the checkpoint {self._path} has other landmarks; resume with the memory and n_jobs that made it"
+            )
         if saved["gram"]:
             design.gram = Gram(*saved["gram"], arrays["scatter"].copy(), arrays["cross"].copy())
         for side, (status, scalars) in enumerate(zip(statuses, saved["statuses"], strict=True)):
             vars(status).update(scalars)
             own = {name[2:]: array for name, array in arrays.items() if name.startswith(f"{side}/")}
-            status.theta, status.next_theta = (
-                own.pop(name).copy() if name in own else None for name in _THETAS
-            )
-            status.duals = own or None
+            status.theta = own.pop("theta").copy() if "theta" in own else None
+            status.arrays = own or None
         self._arrays, self._passes = {}, sum(status.passes for status in statuses)
 
     def save(self, design: Design, statuses: Sequence[Status]) -> None:
@@ -98,7 +101,7 @@ class Checkpoint:
             return
         arrays: dict[str, Any] = {"scatter": gram.scatter, "cross": gram.cross} if gram else {}
         for side, status in enumerate(statuses):
-            own = {name: getattr(status, name) for name in _THETAS} | (status.duals or {})
+            own = {"theta": status.theta} | (status.arrays or {})
             arrays |= {f"{side}/{name}": array for name, array in own.items() if array is not None}
         description = {
             **self._identity,

@@ -20,8 +20,9 @@ from .passes import DATA_SHARE, Passes
 from .resources import Resources
 from .solvers.design import Design
 from .solvers.jobs import Selection, Summed
-from .solvers.survey import SAMPLE_ROWS, MomentsJob, Sample, SampleJob
+from .solvers.survey import MomentsJob, Sample, SampleJob
 
+SAMPLE_ROWS = 8192
 MOST_LANDMARKS = 46_000  # LAPACK counts a matrix's elements in 32 bits
 COLUMN_BYTES = 200  # the vectors that a fit keeps, for each column; each thread adds THREAD_COLUMN_BYTES
 THREAD_COLUMN_BYTES = 64
@@ -94,7 +95,9 @@ def take_survey(
     row_bytes = passes.nbytes / passes.n_rows + 32
     require_memory(resources, settings, d, passes.n_rows, row_bytes, len(selections))
     size = int(min(SAMPLE_ROWS, max(resources.memory / (64 * row_bytes), 64)))
-    if settings.kernel != "linear":
+    if settings.kernel == "linear":
+        size = min(size, max(passes.n_rows // 48, SAMPLE_ROWS // 4))
+    else:
         size = max(size, min(settings.n_components, passes.n_rows))
     sampler = SampleJob(size, passes.n_rows, settings.seed, selections[0] if len(selections) == 1 else None)
     samples, *results = passes.run(
@@ -158,8 +161,6 @@ def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: Ex
                 replace(scaling, factor=None),
                 passes.run([MomentsJob(size, selection)])[0][0],
             )
-        elif "whitener" in vars(designs[0].scaling if designs else unscaled):
-            vars(scaling)["whitener"] = designs[0].scaling.whitener
         rows = sample.weighted(selection)
         designs.append(
             Design(solver_features, scaling, selection, *shape, target, feature_moments, rows, settings.seed)

@@ -17,7 +17,8 @@ from .solvers.rounds import Rounds
 from .solvers.row_dcd import RowSolver, ShardedRowSolver
 
 DEFAULT_PASSES = {"asgd": 5, "dcd": 5000}
-TYPICAL_SWEEPS = 30
+TYPICAL_SWEEPS = 12  # that DCD over all rows needs
+AVERAGING_SWEEPS = 30  # that a Gram matrix is worth to ASGD, whose passes are fixed
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class SolverSettings:
     settled: float = 0.0
 
 
+def require_solver(passes: Passes, settings: SolverSettings) -> None:
+    if settings.solver == "asgd" and not passes.has_windows:
+        raise ParameterError('solver="asgd" must mix all rows, so it cannot run on a cluster; use "dcd"')
+
+
 def solve(
     passes: Passes,
     problems: Sequence[Problem],
@@ -38,8 +44,7 @@ def solve(
     after_pass: Callable[[], None] | None = None,
 ) -> None:
     """Bring each problem's status to its solution. A status with a model is a warm start."""
-    if settings.solver == "asgd" and not passes.has_windows:
-        raise ParameterError('solver="asgd" must mix all rows, so it cannot run on a cluster; use "dcd"')
+    require_solver(passes, settings)
     resources = passes.resources
     limits = Limits(
         settings.tol,
@@ -87,7 +92,7 @@ def _serve(passes: Passes, requests: dict[Steps, Any]) -> dict[Steps, Any]:
 
 
 def _averaged(problem: Problem, status: Status, limits: Limits) -> Steps:
-    if _sweeps_worth_a_gram(problem.design, limits) < TYPICAL_SWEEPS:
+    if _sweeps_worth_a_gram(problem.design, limits) < AVERAGING_SWEEPS:
         yield from _take_gram(problem.design)
     yield from average_descent(problem, status, limits)
 
@@ -103,12 +108,14 @@ def _certified(problem: Problem, status: Status, limits: Limits) -> Steps:
         return
     design = problem.design
     sweeps = _sweeps_worth_a_gram(design, limits)
-    if sweeps > TYPICAL_SWEEPS and design.gram is None:
+    typical = TYPICAL_SWEEPS * (1 if limits.windows else 3 * limits.shards**0.5)
+    if sweeps > typical and design.gram is None and not status.rounds:
         solver = RowSolver if limits.windows else ShardedRowSolver
-        yield from solver(problem, status, limits).run(int(min(limits.max_passes, 2 * sweeps)))
+        yield from solver(problem, status, limits).run(
+            int(min(limits.max_passes, max(2 * sweeps, 3 * TYPICAL_SWEEPS)))
+        )
         if status.within(limits.tol) or status.passes >= limits.max_passes:
             return
-    status.duals = None
     if sweeps < float("inf"):
         yield from _take_gram(design)
     yield from Rounds(problem, status, limits).run()
@@ -121,7 +128,7 @@ def _sweeps_worth_a_gram(design: Design, limits: Limits) -> float:
     if matrix_bytes(design.size, limits.threads) > limits.memory:
         return float("inf")
     gram = design.next_gram_rows * design.gram_row_cost / limits.threads + 2 * FLOP_COST * design.size**3
-    return gram / (design.pass_cost - CALL_COST / 2)
+    return (gram + 5 * CALL_COST) / (design.pass_cost - CALL_COST / 2)
 
 
 def _take_gram(design: Design) -> Steps:

@@ -39,7 +39,7 @@ cdef class Rows:
         if expansion is None:
             row_bytes = chunk.values.nbytes // max(self.n_rows, 1) + 1
             self.whole.lead = max(LEAD, 4 * row_bytes)
-            self.block_rows = min(MAX_BLOCK, max(8, (BLOCK_BYTES // row_bytes) & ~7))
+            self.block_rows = min(MAX_BLOCK, max(16, (BLOCK_BYTES // row_bytes) & ~7))
         else:
             self.n_features, self.block_rows = expansion.n_features, expansion.block_rows
             self.scratch_per_row = expansion.n_features + expansion.scratch_per_row

@@ -34,9 +34,8 @@ class Status:
     objective: float | None = None
     lower_bound: float = 0.0  # no objective is negative
     passes: int = 0
-    next_theta: Array | None = None  # the point that the rounds are to try next, and their smoothing
-    smoothing: float | None = None
-    duals: dict[str, Array] | None = None  # of DCD over all rows
+    rounds: dict[str, Any] | None = None  # the scalar state of the rounds, once they have begun
+    arrays: dict[str, Array] | None = None  # the running solver's: a history of steps, or each row's duals
 
     @property
     def gap(self) -> float | None:

@@ -20,7 +20,7 @@ SPARSE_VALUE_COST = 1.5
 ROW_COST = 4.0
 FLOP_COST = 0.016  # in a matrix product
 CALL_COST = 2e5  # Python's share of a pass
-FEWEST_GRAM_ROWS = 8  # for each feature
+FEWEST_GRAM_ROWS = 10  # for each feature
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,9 @@ class Design:
             self.set_mean(self.features.rows(some).dense().mean(axis=0), exact=False)
         else:
             self.set_mean(self.features.less_offsets(self.columns.mean), exact=True)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "sample_rows"}
 
     def set_mean(self, stored_mean: Array, exact: bool) -> None:
         self.stored_mean, self.mean_is_exact = stored_mean, exact

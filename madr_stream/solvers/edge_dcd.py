@@ -114,7 +114,7 @@ class EdgeSolver:
             target = max(target, 1e-3 * (status.objective - status.lower_bound))
         self._whiten()
         order, shrink, moves, unbalanced = np.arange(len(self._facts)), np.inf, 1, 0
-        least_gap, self._sweeps = np.inf, SWEEPS_PER_MOVE
+        least_gap, idle, self._sweeps = np.inf, 0, SWEEPS_PER_MOVE
         for _ in range(MOST_CHECKS):
             violation = self._descend(order, shrink, moves)
             theta, slack, stationarity, distances, unsettled = self._check(status)
@@ -130,8 +130,9 @@ class EdgeSolver:
             shrink = SHRINK_FACTOR * violation
             order = np.flatnonzero(unsettled | (distances < shrink))
             moves = min(moves + 1 + moves // 2, 30 * SWEEPS_PER_MOVE // self._sweeps)
-            if slack + stationarity > 100 * least_gap:
-                # A centre that follows rough solutions can run away.
+            idle = 0 if slack + stationarity < least_gap else idle + 1
+            if slack + stationarity > 100 * least_gap or idle == 10:
+                # A centre that follows rough solutions can run away, or jitter for ever.
                 least_gap, moves, self._sweeps = np.inf, 1, min(3 * self._sweeps, 30 * SWEEPS_PER_MOVE)
             least_gap = min(least_gap, slack + stationarity)
         floor_pull = None

@@ -58,7 +58,7 @@ class Sharded(ABC):
 
 
 class Kept:
-    """A part of jobs that is sent once. Each shard keeps its own copy, until the original goes or it is lost."""
+    """A part of jobs that is sent once. Each shard keeps its own copy, and gets a new one if that is lost."""
 
 
 class NotFinite(ArithmeticError):

@@ -3,7 +3,7 @@
 The parameters are one vector: the function (w, b), then epsilon or the width function (v, c) if learned.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class Point:
     smoothed: float  # the smoothed objective, of which `tangent.gradient` is the gradient
     slack: float  # what the smoothing costs the certificate
     hinge_curvature: float
+    lopsidedness: float
     edges: Edges | None
     band: float
 
@@ -150,6 +151,8 @@ class Problem:
         design, totals, from_stored = self.design, answer.totals, self.design.scaling.from_stored
         if answer.row_sum is not None:
             design.set_mean(answer.row_sum / design.weight, exact=True)
+        if answer.edges is not None and band * answer.edges.reach < smoothing:
+            answer = replace(answer, edges=None)  # some that were left out have duals between the bounds
         assert answer.slope is not None
         gradient = self.zeros()
         pull = from_stored(answer.slope, self.loss.curvature * totals["residual"] + totals["dual"])
@@ -176,6 +179,7 @@ class Problem:
             smoothed=value + smoothing * totals["soft_mass"],
             slack=max(totals["hinge"] - totals["linear"], 0.0),
             hinge_curvature=3 * totals["soft_mass"] / smoothing,
+            lopsidedness=totals["soft_dual"] / (totals["soft_mass"] or 1),
             edges=answer.edges,
             band=band,
         )

@@ -6,7 +6,7 @@ gives a sharper certificate and a better step.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .asgd import Walk
 from .base import Limits, Status, Steps
 from .design import CALL_COST
 from .edge_dcd import EdgeSolver, finishing_cost
-from .newton import QuasiNewton
+from .newton import Observation, QuasiNewton
 from .problem import Point, Problem, Tangent
 from .start import EdgeProfile, first_guess
 
@@ -31,9 +31,20 @@ class _Trial:
     """A point to evaluate, and how it was found."""
 
     theta: Array
+    failed_step: Array | None = None  # the rows that it moved most are worth keeping
     by_dcd: bool = False
     distance: float = 0.0  # how far a quasi-Newton step moved the predictions
-    failed_step: Array | None = None  # the rows that it moved most are worth keeping
+
+
+@dataclass
+class _State:
+    n_kept: int
+    smoothing: float
+    first_curvature: float
+    gaps: list[float] = field(default_factory=list)  # relative, and above one while the bound is negative
+    radius: float = math.inf  # the longest step allowed
+    since_finishing: float = 0.0  # the cost of the passes since DCD last ran
+    since_gram: float = 0.0
 
 
 class Rounds:
@@ -43,10 +54,7 @@ class Rounds:
         kept_row_bytes = 8 * design.size * (1 + problem.loss.learns_width_function)
         kept_row_bytes += 300 + 3 * design.sample.nbytes / design.sample.n_rows
         self._most_kept = int(limits.memory / 2 / kept_row_bytes) if design.gram and problem.loss.cap else 0
-        self._n_kept = max(int(3 * math.sqrt(design.n_rows * (design.size + 1))), 2000)
         self._floor_pull: Array | None = None
-        self._gaps: list[float] = []  # relative, and above one while the bound is still negative
-        self._since_finishing = self._since_gram = 0.0
 
     def run(self) -> Steps:
         problem, status, limits, design = self._problem, self._status, self._limits, self._problem.design
@@ -57,28 +65,47 @@ class Rounds:
                 yield walk
                 status.theta = walk.average()
                 status.passes += 1
-        trial = _Trial(status.theta if status.next_theta is None else status.next_theta)
-        smoothing, self._first_curvature = self._first_smoothing(trial.theta)
-        self._smoothing = status.smoothing or smoothing
-        self._search = QuasiNewton(problem, self._first_curvature, limits.memory)
+        trial, state = self._begin(status.theta), self._state
         while status.passes < limits.max_passes:
-            status.next_theta, status.smoothing = trial.theta, self._smoothing
-            keeping = self._keeping(trial)
-            band = keeping.get("band", 0.0)
-            smoothing = min(self._smoothing, band / 2) if band else self._smoothing
-            answer = yield problem.query(trial.theta, smoothing, **keeping)
-            point = problem.point(trial.theta, answer, smoothing, band)
-            self._record(point)
-            if status.within(limits.tol) or self._stalled():
-                return
-            last, trial = trial, self._next_trial(trial, point)
-            if status.within(limits.tol) or (limits.settled and self._settle(last, trial, point)):
-                return
+            self._publish(trial)
             if self._wants_gram():
-                status.next_theta = trial.theta
                 job = design.gram_job()
                 design.set_gram(job, (yield job))
-                self._since_gram = 0.0
+                state.since_gram = 0.0
+            keeping = self._keeping(trial)
+            band = keeping.get("band", 0.0)
+            if band:
+                state.smoothing = min(state.smoothing, band / 2)
+            query = problem.query(trial.theta, state.smoothing, **keeping)
+            answer = yield replace(query, wants_soft_slope=False) if limits.settled else query
+            point = problem.point(trial.theta, answer, state.smoothing, band)
+            self._record(point)
+            if status.within(limits.tol) or self._stalled():
+                break
+            last, trial = trial, self._next_trial(trial, point)
+            if status.within(limits.tol) or (limits.settled and self._settle(last, trial, point)):
+                break
+        self._publish(trial)
+
+    def _begin(self, theta: Array) -> _Trial:
+        """Set up the state, afresh or as `_publish` left it."""
+        problem, saved, design = self._problem, self._status.rounds, self._problem.design
+        n_kept = max(int(3 * math.sqrt(design.n_rows * (design.size + 1))), 2000)
+        self._state = _State(**saved["state"]) if saved else _State(n_kept, *self._first_smoothing(theta))
+        self._search = QuasiNewton(problem, self._state.first_curvature, self._limits.memory)
+        if not saved:
+            return _Trial(theta)
+        arrays = {name: array.copy() for name, array in (self._status.arrays or {}).items()}
+        self._search.restore(arrays)
+        self._floor_pull = arrays.get("floor_pull")
+        return _Trial(arrays["trial"], arrays.get("failed_step"), *saved["trial"])
+
+    def _publish(self, trial: _Trial) -> None:
+        own = {"trial": trial.theta, "failed_step": trial.failed_step, "floor_pull": self._floor_pull}
+        self._status.arrays = self._search.state() | {
+            name: each for name, each in own.items() if each is not None
+        }
+        self._status.rounds = {"state": vars(self._state), "trial": (trial.by_dcd, trial.distance)}
 
     def _record(self, point: Point) -> None:
         problem, status = self._problem, self._status
@@ -88,57 +115,68 @@ class Rounds:
         tangents = [self._with_floors(tangent) for tangent in (point.tangent, point.balanced) if tangent]
         bound = max(problem.lower_bound(tangent, status.objective) for tangent in tangents)
         status.raise_bound(bound)
-        self._gaps.append(1 - (status.lower_bound or bound) / (status.objective or 1))
-        self._since_finishing += problem.design.pass_cost
-        self._since_gram += problem.design.pass_cost
+        self._state.gaps.append(1 - (status.lower_bound or bound) / (status.objective or 1))
+        self._state.since_finishing += problem.design.pass_cost
+        self._state.since_gram += problem.design.pass_cost
 
     def _next_trial(self, trial: _Trial, point: Point) -> _Trial:
-        problem, search, relaxed = self._problem, self._search, self._relaxed(point)
+        problem, search, seen = self._problem, self._search, self._observation(point)
         best_yet = point.candidate.objective == self._status.objective
         # DCD aims at the true objective, so that is what judges its proposals.
-        accepted = search.observe(relaxed, verdict=best_yet if trial.by_dcd else None)
+        accepted = search.observe(seen, verdict=best_yet if trial.by_dcd else None)
         if trial.by_dcd and (self._rate() < BRISK or not accepted):
-            self._n_kept *= 2
+            self._state.n_kept *= 2
         if point.edges is not None and (accepted or point.band == np.inf):
-            curvature = min(search.hinge_curvature, self._first_curvature)
+            curvature = min(search.centre.hinge_curvature, self._state.first_curvature)
             outcome = EdgeSolver(problem, point, curvature, self._limits).solve(self._status)
-            self._since_finishing = 0.0
+            self._state.since_finishing = 0.0
             if outcome.trusted:
                 self._floor_pull = outcome.floor_pull
                 return _Trial(outcome.theta, by_dcd=True)
-            self._n_kept *= 2
-        assert search.centre is not None
-        centre = search.centre.tangent
+            self._state.n_kept *= 2
+        centre = search.centre
         if accepted:
             step, failed_step = search.step(), None
             self._sharpen(point, expected_gain=-(step @ centre.gradient) / 2)
         else:
-            step, failed_step = search.shorter_step(relaxed), trial.theta - centre.theta
+            step, failed_step = search.shorter_step(seen), trial.theta - centre.theta
         distance = math.sqrt(max(problem.design.mean_square(step[problem.function]), 0))
+        # After a failure, steps grow back gradually.
+        self._state.radius = 3 * self._state.radius if accepted else distance or math.inf
+        if distance > self._state.radius:
+            step, distance = step * (self._state.radius / distance), self._state.radius
         return _Trial(centre.theta + step, distance=distance, failed_step=failed_step)
 
     def _rate(self) -> float:
         """The factor by which the last round cut the gap."""
-        return self._gaps[-2] / max(self._gaps[-1], 1e-300) if len(self._gaps) > 1 else math.inf
+        return (
+            self._state.gaps[-2] / max(self._state.gaps[-1], 1e-300)
+            if len(self._state.gaps) > 1
+            else math.inf
+        )
 
     def _stalled(self) -> bool:
-        return len(self._gaps) > STALLED_ROUNDS and self._gaps[-1] > 0.9 * self._gaps[-STALLED_ROUNDS]
+        return (
+            len(self._state.gaps) > STALLED_ROUNDS
+            and self._state.gaps[-1] > 0.9 * self._state.gaps[-STALLED_ROUNDS]
+        )
 
     def _settle(self, last: _Trial, trial: _Trial, point: Point) -> bool:
         """Whether a fit that needs no certificate may stop. If its steps have died down, it takes the last."""
         limits = self._limits
-        # Steps that shrink fast leave less to go.
-        left = trial.distance * min(max(trial.distance / (last.distance or 1e-300), 0.1), 1)
+        # A tube that still moves will move the predictions. Steps that shrink fast leave less to go.
+        step = math.hypot(trial.distance, *(trial.theta - last.theta)[self._problem.width])
+        left = step * min(max(step / (last.distance or 1e-300), 0.1), 1)
         sharp = point.slack < limits.tol * point.candidate.objective
         if trial.failed_step is None and sharp and left < limits.settled * self._problem.design.y_deviation:
             self._status.theta, self._status.objective = trial.theta, None
             return True
-        return len(self._gaps) == SETTLING_ROUNDS
+        return len(self._state.gaps) == SETTLING_ROUNDS
 
     def _starts_with_asgd(self) -> bool:
         design, limits = self._problem.design, self._limits
         # With few rows for each column, or with dear features, a Newton step gains as much for less.
-        worthwhile = design.n_rows > max(500 * design.size, 50_000) and design.features.kernel is None
+        worthwhile = design.n_rows > max(2000 * design.size, 200_000) and design.features.kernel is None
         possible = limits.windows and limits.alone and limits.max_passes > 1
         exact_already = design.gram_is_exact and not self._problem.loss.cap
         return worthwhile and possible and design.gram is not None and not exact_already
@@ -158,12 +196,12 @@ class Rounds:
         allowed = SLACK_SHARE * self._limits.tol * point.candidate.objective
         gap = point.candidate.objective - self._status.lower_bound
         if point.slack >= max(2 * allowed, min(expected_gain, gap / 4)):
-            self._smoothing = point.smoothing * max(math.sqrt(allowed / point.slack), 0.25)
+            self._state.smoothing = point.smoothing * max(math.sqrt(allowed / point.slack), 0.25)
 
     def _keeping(self, trial: _Trial) -> dict[str, Any]:
         """The arguments for a query that keeps rows, or none if that would not pay yet."""
         problem, design = self._problem, self._problem.design
-        count = min(self._n_kept, self._most_kept, design.n_rows)
+        count = min(self._state.n_kept, self._most_kept, design.n_rows)
         if count < min(2 * design.size, design.n_rows) or self._limits.settled:
             return {}
         if finishing_cost(problem, count) > self._savings():
@@ -172,6 +210,10 @@ class Rounds:
             return {"band": np.inf, "most_edges": design.n_rows}
         profile, share = EdgeProfile(problem, trial.theta), 0.8 * count / design.n_rows
         band = profile.band(share)
+        if self._state.smoothing > 8 * band:
+            # Rows tied on the edge leave too thin a band. It takes room for all of them, or no DCD at all.
+            self._state.n_kept = 2 * count
+            return {}
         if trial.distance > 3 * band:
             return {}
         keeping = {
@@ -187,13 +229,15 @@ class Rounds:
         """About the cost of the passes that DCD on the kept rows would save."""
         problem, pass_cost, rate = self._problem, self._problem.design.pass_cost, self._rate()
         if rate < BRISK:
-            savings = 2 * self._since_finishing
+            savings = 2 * self._state.since_finishing
         else:
             savings = (
-                pass_cost * math.log(self._gaps[-1] / self._limits.tol, rate) if rate < math.inf else 0.0
+                pass_cost * math.log(self._state.gaps[-1] / self._limits.tol, rate)
+                if rate < math.inf
+                else 0.0
             )
         # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.
-        if problem.spread < 0.1 * self._search.hinge_curvature or problem.loss.learns_width_function:
+        if problem.spread < 0.1 * self._search.centre.hinge_curvature or problem.loss.learns_width_function:
             savings += 8 * pass_cost
         return savings + 10 * CALL_COST * self._limits.alone
 
@@ -201,7 +245,7 @@ class Rounds:
         design = self._problem.design
         if design.gram is None or design.gram_is_exact:
             return False
-        return self._rate() < BRISK and self._since_gram >= design.next_gram_rows * design.gram_row_cost
+        return self._rate() < BRISK and self._state.since_gram >= design.next_gram_rows * design.gram_row_cost
 
     def _with_floors(self, tangent: Tangent) -> Tangent:
         """Add the last duals of the constraint that the width function is not negative."""
@@ -212,7 +256,8 @@ class Rounds:
         value = tangent.value - self._floor_pull @ tangent.theta[self._problem.width]
         return Tangent(tangent.theta, value, gradient)
 
-    def _relaxed(self, point: Point) -> Point:
+    def _observation(self, point: Point) -> Observation:
         tangent = self._with_floors(point.tangent)
-        smoothed = point.smoothed + tangent.value - point.tangent.value
-        return replace(point, tangent=tangent, smoothed=smoothed, edges=None)
+        value = point.smoothed + tangent.value - point.tangent.value
+        edge = point.smoothing, point.hinge_curvature, point.lopsidedness
+        return Observation(tangent.theta, tangent.gradient, value, *edge)

@@ -24,22 +24,25 @@ COLUMN_SHARE, ROW_SHARE = 0.005, 2.0
 # After a full sweep come a few over the rows near the edge, which are the slow ones to settle.
 SHRUNK_SWEEPS, SHRINK_FACTOR = 6, 1.5
 SWEEPS_BETWEEN_CHECKS = 32
-# On a cluster, the proximal terms' share of the curvature along a column and along a level.
-SHARD_COLUMN_PULL, SHARD_LEVEL_PULL = 0.3, 0.3
 
 _PART = np.dtype([(name, "f8") for name in ("level_centre", "bias_dual")])
-_PROGRESS = np.dtype([(name, "f8") for name in ("epsilon_centre", "slack", "shrink", "steady", "sweeps")])
+_PROGRESS = np.dtype(
+    [
+        (name, "f8")
+        for name in ("epsilon_centre", "slack", "shrink", "steady", "sweeps", "foresight", "check_due")
+    ]
+)
 
 
 class _Part:
     """A function (w, b), held as its coefficients on stored values and its mean less `offset`."""
 
     def __init__(self, problem: Problem, pulls: "_Pulls", prior: float, level: float, offset: float):
-        design, stiffness = problem.design, _stiffness(problem)
+        design = problem.design
         multiplier = design.scaling.multiplier
         self._prior, self._offset, self._mean = prior, offset, design.mean[:-1]
         self._unscale = np.divide(1, multiplier, out=np.zeros(design.size), where=multiplier > 0)
-        ridge = max(prior, stiffness * design.variances.sum() / ROW_SHARE)
+        ridge = max(prior, pulls.rows * design.variances.sum())
         self._weights = np.maximum(ridge, design.variances * pulls.column)
         self._lag = 1 - prior / self._weights  # the proximal term's share of each weight
         self._most_momentum = (np.sqrt(ridge) - np.sqrt(prior)) / (np.sqrt(ridge) + np.sqrt(prior))
@@ -88,22 +91,27 @@ class _Part:
 
 @dataclass(frozen=True)
 class _Pulls:
-    """The weights of the proximal terms: for a column of unit variance, a level, and a learned epsilon."""
+    """The weights of the proximal terms."""
 
-    column: float
+    rows: float  # on every column, for each unit of variance in a whole row
+    column: float  # on a column, for each unit of its own variance
     level: float
     epsilon: float
 
     @classmethod
     def of(cls, problem: Problem, n_shards: int) -> "_Pulls":
-        stiffness, hinges, n_rows = _stiffness(problem), _hinge_curvature(problem), problem.design.n_rows
+        design, n_rows = problem.design, problem.design.n_rows
+        stiffness, hinges = _stiffness(problem), _hinge_curvature(problem)
         if n_shards > 1:
-            # A shard must not fit its own rows by moving what it shares with the others.
-            level = SHARD_LEVEL_PULL * hinges
-            return cls(SHARD_COLUMN_PULL * stiffness * n_rows, level + 0.1, level)
+            # A shard must not fit its own rows by moving what it shares with the others, so the terms weigh
+            # as much as all rows do. The powers are those that took the fewest rounds on sorted shards.
+            curvature = stiffness * n_rows + problem.loss.cap * design.weight / (design.y_deviation or 1)
+            return cls(
+                n_shards**0.5 * stiffness / ROW_SHARE, n_shards**0.25 * curvature, 0.1 + hinges, hinges
+            )
         level = 2 * stiffness / COLUMN_SHARE
         column = stiffness * min(1 / COLUMN_SHARE, n_rows / 20)
-        return cls(column, min(level, (1 + hinges) / 10), min(level, hinges / 10))
+        return cls(stiffness / ROW_SHARE, column, min(level, (1 + hinges) / 10), min(level, hinges / 10))
 
 
 def _stiffness(problem: Problem) -> float:
@@ -136,20 +144,20 @@ class RowSolver(Windowed):
         self._sums = np.zeros(len(SUMS))
         self._progress = np.zeros((), _PROGRESS)
         self._progress["slack"] = self._progress["shrink"] = np.inf
+        self._progress["foresight"] = 4.0  # the slack that a sweep sees, over the gap at its end
         metrics = np.array([part.metric for part in self._parts])
         self._set_up(problem, metrics, self._level_steps, (SHRUNK_SWEEPS, SHRINK_FACTOR), limits.memory / 3)
 
     def run(self, most_passes: int) -> Steps:
         problem, status, tol, progress = self._problem, self._status, self._limits.tol, self._progress
-        foresight = 4.0  # the slack that a sweep sees, over the gap at its end
         while status.passes < most_passes:
-            if status.passes < most_passes - 1:
+            if status.passes < most_passes - 1 and not progress["check_due"]:
                 yield from self._sweep_all()
                 status.passes += 1
                 status.raise_bound(self._lower_bound())
-                far = progress["slack"] > foresight * tol * status.lower_bound
-                if far and progress["sweeps"] % SWEEPS_BETWEEN_CHECKS:
-                    continue
+                near = progress["slack"] <= progress["foresight"] * tol * status.lower_bound
+                progress["check_due"] = near or not progress["sweeps"] % SWEEPS_BETWEEN_CHECKS
+                continue
             theta = self._theta()
             candidate = problem.candidate(theta, (yield problem.query(theta, 1.0, slopes=False)))
             status.passes += 1
@@ -157,7 +165,8 @@ class RowSolver(Windowed):
             status.raise_bound(self._lower_bound())
             if status.within(tol):
                 return
-            foresight = min(float(progress["slack"]) / (candidate.objective - status.lower_bound), 30.0)
+            progress["check_due"] = False
+            progress["foresight"] = min(progress["slack"] / (candidate.objective - status.lower_bound), 30.0)
 
     def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
         if not self._progress["sweeps"]:
@@ -168,14 +177,17 @@ class RowSolver(Windowed):
         """Make the dual values. Take over a saved state, if there is one, and show ours in its place."""
         self._sweeper, status = Sweeper(*settings), self._status
         self._sweeper.open([part.coef for part in self._parts], self._problem.design.n_rows)
-        state = {"records": self._sweeper.records.reshape(-1), "progress": self._progress.reshape(1)}
+        state: dict[str, Array] = {
+            "records": self._sweeper.records.reshape(-1),
+            "progress": self._progress.reshape(1),
+        }
         state |= {"levels": self._levels, "sums": self._sums}
         for number, part in enumerate(self._parts):
             state |= {f"vectors{number}": part.vectors, f"scalars{number}": part.scalars.reshape(1)}
-        if status.duals:
+        if status.arrays:
             for name, array in state.items():
-                copy_in_parts(status.duals[name], array)
-        status.duals = state
+                copy_in_parts(status.arrays[name], array)
+        status.arrays = state
 
     def _sweep_all(self) -> Steps:
         progress = self._progress
@@ -232,7 +244,7 @@ class ShardedRowSolver(RowSolver):
     """The same on a cluster. The dual values stay with the shards, and the centres here."""
 
     def _set_up(self, *settings: Any) -> None:
-        self._status.duals = None  # a checkpoint cannot reach them
+        self._status.arrays = None  # a checkpoint cannot reach them
         self._shard_sweeper = ShardSweeper(self._limits.shards, *settings)
         self._share = Share(np.zeros((len(self._parts), self._problem.design.size)), self._sums)
 

@@ -12,7 +12,6 @@ from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums
 from .jobs import NotFinite, Selection, Summed, only, one_in_each, scramble, selected
 
-SAMPLE_ROWS = 8192
 GRAM_RUNS = 4096  # a subset is this many runs of rows: enough to be mixed, few enough to read quickly
 
 
@@ -70,7 +69,7 @@ class SampleJob(Summed):
     def add(self, sums: list[Sample], chunk: Chunk) -> None:
         start, stop = chunk.start, chunk.start + chunk.n_rows
         # Without weights, one row stands for each group of neighbours and the others need no draw.
-        group = max(int(self.n_rows / (1.5 * max(self.size, SAMPLE_ROWS))), 1) if chunk.weights is None else 1
+        group = max(int(self.n_rows / (1.5 * self.size)), 1) if chunk.weights is None else 1
         numbers = one_in_each(group, start, stop, self.seed + 1)
         weights = group if chunk.weights is None else chunk.weights
         priorities = weights / ((scramble(numbers, self.seed + 2) + 1.0) / 2.0**63)

@@ -87,16 +87,10 @@ class Share:
 
     coefs: Array
     sums: Array
-    slack: float = 0.0
-    fresh: bool = False  # some duals started from zero in this sweep
+    slack: float = 0.0  # of the last sweep
 
     def __add__(self, other: "Share") -> "Share":
-        return Share(
-            self.coefs + other.coefs,
-            self.sums + other.sums,
-            self.slack + other.slack,
-            self.fresh or other.fresh,
-        )
+        return Share(self.coefs + other.coefs, self.sums + other.sums, self.slack + other.slack)
 
 
 class ShardSweeper(Sweeper, Windowed):
@@ -106,8 +100,12 @@ class ShardSweeper(Sweeper, Windowed):
     """
 
     def __init__(self, n_shards: int, problem: Problem, metrics: Array, level_steps: Array, *others: Any):
-        super().__init__(problem, n_shards * metrics, n_shards * level_steps, *others)
-        self._n_shards, self._sweeps, self._shrink = n_shards, 0, np.inf
+        columns = problem.design.columns
+        assert columns is not None
+        # A rare column is in no more shards than rows.
+        self._sharers = np.clip(np.ceil(columns.density * problem.design.n_rows), 1, n_shards)
+        super().__init__(problem, self._sharers * metrics, n_shards * level_steps, *others)
+        self._sweeps, self._shrink = 0, np.inf
 
     def begin(self, coefs: Array, levels: Array, n_rows: int, position: Callable[[int], int]) -> None:
         if not self._sweeps:
@@ -121,13 +119,10 @@ class ShardSweeper(Sweeper, Windowed):
         return [partial(self._sweep_window, window)]
 
     def end(self, coefs: Array) -> Share:
-        moved = (self.coefs - coefs) / self._n_shards
-        share = self._share
-        self._share = Share(
-            share.coefs + moved, share.sums + self._done[:-1], self._done[-1], not self._sweeps
-        )
+        moved = (self.coefs - coefs) / self._sharers
+        self._share += Share(moved, self._done[:-1])
         self._sweeps += 1
-        return self._share
+        return replace(self._share, slack=self._done[-1])
 
     def _sweep_window(self, window: Sequence[Chunk]) -> None:
         for chunk in () if self._sweeps else window:

@@ -1,0 +1,63 @@
+"""Timing, peak memory and Markdown tables for the benchmarks."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+MADR_STREAM = [sys.executable, "-m", "madr_stream"]
+
+# A small process starts the command, because a child's peak size begins at that of its parent.
+_MEASURE = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(time.perf_counter() - start, usage.ru_maxrss / 1024)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+def seconds(work, repeats=5, patience=3.0):
+    """The median time of `work()`. It is repeated only until `patience` seconds have gone."""
+    times = []
+    while len(times) < repeats and sum(times) < patience:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median_low(times)
+
+
+def command(*words, repeats=3):
+    """The median seconds and the peak resident MB of a whole process."""
+    line = [sys.executable, "-S", "-c", _MEASURE, *map(str, words)]
+    runs = [subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split() for _ in range(repeats)]
+    return statistics.median_low(float(run[0]) for run in runs), max(float(run[1]) for run in runs)
+
+
+def evict(path):
+    """Drop a file from the page cache."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def header(*names):
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def duration(value):
+    if value >= 1:
+        return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
+    return f"{value * 1e3:.3g} ms" if value >= 1e-3 else f"{value * 1e6:.3g} µs"
+
+
+def versus(ours, peer):
+    """The cells: our time, the peer's, and how many times as fast we are."""
+    return duration(ours), duration(peer), f"{peer / ours:.1f}×"

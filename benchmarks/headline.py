@@ -1,0 +1,130 @@
+"""The speed targets, each beside its peer."""
+
+import os
+import sys
+from functools import partial
+
+from sklearn.svm import NuSVR
+
+from madr_stream import MADRRegressor, open_dataset
+from madr_stream.data.convert import write_hdf5
+from madr_stream.resources import Resources
+
+from . import peers, workloads
+from .harness import MADR_STREAM, command, duration, header, row, seconds, versus
+from .real_data import rmse
+
+
+def run(scratch, real=None):
+    header("work", "ours", "peer", "ratio", "our accuracy", "the peer, and its accuracy")
+    tall(scratch)
+    wide(scratch)
+    text(scratch, real)
+    kernel()
+    small_kernels()
+    start_up(scratch)
+
+
+def tall(scratch, **shape):
+    X, y = workloads.tall(**shape)
+    path = scratch / "tall.h5"
+    workloads.write_hdf5(path, X, y)
+    optimum = MADRRegressor(**peers.SVR, tol=1e-8).fit(path).objective_
+
+    def excess(model):
+        return f"excess {1 - optimum / peers.svr_objective(model, X, y):.0e}"
+
+    peer, floor = seconds(partial(peers.sgd_epoch, X, y), patience=5), peers.floor(X)
+    about_peer = f"one epoch of averaged SGD in memory, {excess(peers.sgd_epoch(X, y))}"
+    fits = {
+        "one ASGD pass": MADRRegressor(**peers.SVR, solver="asgd", max_passes=1),
+        "certified ε-SVR": MADRRegressor(**peers.SVR),
+        "certified, default settings": MADRRegressor(),
+    }
+    for name, model in fits.items():
+        ours = seconds(partial(model.fit, path))
+        accuracy = excess(model) if model.duality_gap_ is None else f"gap {model.duality_gap_:.0e}"
+        passes = model.n_passes_ + 1
+        accuracy += f"; {passes} passes, each {ours / passes / floor:.1f} floors"
+        row(f"`tall` from HDF5, {name}", *versus(ours, peer), accuracy, about_peer)
+
+
+def wide(scratch, **shape):
+    X, y = workloads.wide(**shape)
+    path = scratch / "wide.h5"
+    workloads.write_hdf5(path, X, y)
+    epochs = peers.linear_svr_epochs(X, y, MADRRegressor(**peers.SVR, tol=1e-6).fit(path).objective_, 1e-3)
+    peer = seconds(partial(peers.linear_svr, X, y, epochs))
+    fits = {
+        "ε-SVR certified to 1e-3": MADRRegressor(**peers.SVR, tol=1e-3),
+        "default settings": MADRRegressor(),
+    }
+    for name, model in fits.items():
+        ours = seconds(partial(model.fit, path))
+        accuracy = f"gap {model.duality_gap_:.0e}; {model.n_passes_ + 1} passes"
+        row(f"`wide` from HDF5, {name}", *versus(ours, peer), accuracy, f"LinearSVR, {epochs} epochs to 1e-3")
+
+
+def text(scratch, real):
+    import gzip
+
+    import xgboost
+
+    files = {"200,000 rows of `wide`": scratch / "wide.svm"}
+    workloads.write_libsvm(scratch / "wide.svm", *workloads.wide(200_000))
+    for packed in sorted(real.rglob("*.svm.gz")) if real else ():
+        path = files[packed.name.split(".")[0]] = scratch / packed.stem
+        path.write_bytes(gzip.decompress(packed.read_bytes()))
+
+    def convert(path):
+        with open_dataset(path) as dataset:
+            write_hdf5(dataset, scratch / "converted.h5", Resources.parse())
+        os.rename(
+            scratch / "converted.h5", scratch / f"converted-{next(numbers)}.h5"
+        )  # to free it is no part of it
+
+    for name, path in files.items():
+        numbers = iter(range(1000))
+        ours, peer = (
+            seconds(partial(convert, path)),
+            seconds(partial(xgboost.DMatrix, f"{path}?format=libsvm")),
+        )
+        speed = f"{path.stat().st_size / ours / 1e6:,.0f} MB/s"
+        row(f"`convert` of LIBSVM text, {name}", *versus(ours, peer), speed, "XGBoost's loader")
+        for output in scratch.glob("converted-*.h5"):
+            output.unlink()
+        options = "--lambda1", 0, "--lambda2", 0, "--epsilon", peers.EPSILON, "--scale", "none", "--tol", 1e-3
+        ours, our_peak = command(*MADR_STREAM, "train", path, "-o", scratch / "text.madr", *options)
+        options = "-q", "-s", 13, "-B", 1, "-e", 0.001, "-p", peers.EPSILON
+        peer, peak = command("liblinear-train", *options, path, scratch / "liblinear.model")
+        about = f"gap under 1e-3; {our_peak:.0f} MB", f"`liblinear-train`; {peak:.0f} MB"
+        row(f"LIBSVM text to model, whole process, {name}", *versus(ours, peer), *about)
+
+
+def kernel():
+    (X, y), (held, held_y) = workloads.curved(), workloads.curved(200_000, seed=1)
+    model, pipelines = MADRRegressor(kernel="rbf"), []
+    ours = seconds(partial(model.fit, X, y))
+    # Its first run also pays for fresh memory.
+    peer = min(seconds(lambda: pipelines.append(peers.nystroem_ridge(X, y)), repeats=1) for _ in range(2))
+    errors = [f"RMSE {rmse(each.predict(held), held_y):.4f}" for each in (model, pipelines[0])]
+    about = f"{errors[0]}; gap {model.duality_gap_:.0e}", f"Nystroem + Ridge, {errors[1]}"
+    row("`curved`, 1,000 landmarks", *versus(ours, peer), *about)
+    ours, peer = (seconds(partial(each.predict, held)) for each in (model, pipelines[0]))
+    row("… predicting 200,000 rows", *versus(ours, peer), "", "Nystroem + Ridge")
+
+
+def small_kernels():
+    for n in (200, 500, 1000, 2000, 5000):
+        X, y = workloads.curved(n, 8, seed=n)
+        model = MADRRegressor(kernel="rbf")
+        ours, peer = (seconds(partial(each.fit, X, y), repeats=9, patience=1) for each in (model, NuSVR()))
+        row(f"RBF fit of {n:,} rows", *versus(ours, peer), f"gap {model.duality_gap_:.0e}", "NuSVR")
+
+
+def start_up(scratch):
+    workloads.write_hdf5(scratch / "small.h5", *workloads.tall(1000, 20))
+    ours, _ = command(*MADR_STREAM, "train", scratch / "small.h5", "-o", scratch / "small.madr", repeats=9)
+    peer, _ = command(sys.executable, "-c", "import numpy, scipy.linalg, h5py", repeats=9)
+    cells = duration(ours), duration(peer), f"{ours / peer:.2f}× as long"
+    row("`train` on 1,000 rows, whole process", *cells, "", "importing NumPy, SciPy and h5py")

@@ -1,0 +1,188 @@
+"""Properties of a fit: what must not change the model, and data that must not break it."""
+
+import numpy as np
+import pytest
+import reference
+import scipy.sparse as sp
+
+from madr_stream import PINSVR, TPISVR, ConvergenceWarning, MADRRegressor, TwinSVR
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def awkward(n, seed=0):
+    """Raw units, a timestamp, one-hot columns from common to rare, and rows in date order."""
+    random = np.random.default_rng(seed)
+    numbers = random.standard_t(5, (n, 5)) * [1e-3, 1, 50, 1e4, 1]
+    category = np.minimum(random.geometric(0.35, n), 24) - 1
+    X = np.column_stack([numbers, np.linspace(0, 3e4, n), np.eye(24)[category]])
+    y = numbers @ [900, 1, 0.02, 1e-4, 0] + np.sin(X[:, 5] / 1e4) + random.normal(size=24)[category]
+    X[:, 5] += 1.7e12
+    return X, 300 * (y + random.standard_t(3, n)) + 5e4
+
+
+def distance(first, second, y):
+    return np.sqrt(np.mean((first - second) ** 2)) / y.std()
+
+
+@pytest.mark.parametrize("settings", [{}, {"kernel": "rbf", "n_components": 2000}], ids=["linear", "rbf"])
+def test_the_model_ignores_units_order_and_storage(settings):
+    X, y = awkward(400 if settings else 5000)
+    random = np.random.default_rng(1)
+    order, units, counts = (
+        random.permutation(len(y)),
+        10.0 ** random.integers(-9, 9, 30),
+        random.integers(0, 3, len(y)),
+    )
+
+    def predictions(rows, target, weights=None, at=None):
+        model = MADRRegressor(tol=1e-7, **settings).fit(rows, target, weights)
+        assert model.converged_
+        return model.predict(rows if at is None else at)
+
+    expected, moved = predictions(X, y), X - 1.7e12 * (np.arange(30) == 5) + (np.arange(30) == 5)
+    assert distance(predictions(X * units, y), expected, y) < 0.002
+    assert distance(predictions(moved, y), expected, y) < 0.002
+    assert distance((predictions(X, y * 1e-6 + 7) - 7) * 1e6, expected, y) < 0.002
+    assert distance(predictions(X[order], y[order], at=X), expected, y) < 0.002
+    assert distance(predictions(sp.csr_matrix(X), y), expected, y) < 0.002
+    assert distance(predictions(np.asfortranarray(moved, np.float32), y), expected, y) < 0.002
+    repeated = predictions(X.repeat(counts, axis=0), y.repeat(counts), at=X)
+    assert distance(predictions(X, y, counts), repeated, y) < 0.002
+
+
+def wide(n=3000, d=20_000, seed=0):
+    random = np.random.default_rng(seed)
+    columns = (d ** random.random((n, 12))).astype(int) - 1
+    X = sp.csr_matrix((random.random(n * 12) + 0.5, columns.ravel(), np.arange(0, 12 * n + 1, 12)), (n, d))
+    X.sum_duplicates()
+    return X, X @ random.normal(size=d) + random.normal(size=n)
+
+
+def test_a_wide_model_ignores_a_timestamp_and_units():
+    X, y = wide()
+    time = np.arange(1.0, len(y) + 1)[:, None]
+    plain, raw = sp.hstack([X, time]).tocsr(), sp.hstack([X * 1e5, time + 1.7e12]).tocsr()
+    first, second = (MADRRegressor(tol=1e-7).fit(rows, y).predict(rows) for rows in (plain, raw))
+    assert distance(first, second, y) < 0.002
+
+
+@pytest.mark.parametrize("data", [awkward(60_000), wide()], ids=["tall", "wide"])
+@pytest.mark.parametrize("solver", ["dcd", "asgd"])
+def test_a_fit_repeats_exactly(data, solver):
+    first, second = (MADRRegressor(solver=solver, n_jobs=3).fit(*data) for _ in range(2))
+    np.testing.assert_array_equal(first.coef_, second.coef_)
+
+
+@pytest.mark.parametrize("settings", [{}, {"lambda1": 0, "lambda2": 0}, {"scale": "standard", "C": 100}])
+@pytest.mark.parametrize("order", ["date", "target"])
+def test_little_memory_changes_nothing(settings, order):
+    X, y = awkward(150_000)
+    if order == "target":
+        X, y = X[np.argsort(y)], np.sort(y)
+    small, large = (MADRRegressor(memory=memory, **settings).fit(X, y) for memory in ("16MB", "1GB"))
+    assert small.converged_ and large.converged_
+    assert small.objective_ == pytest.approx(large.objective_, rel=1e-4)
+
+
+def test_row_state_that_does_not_fit_goes_to_a_file():
+    X, y = wide(120_000, 5000)
+    small, large = (MADRRegressor(memory=memory).fit(X, y) for memory in ("16MB", "1GB"))
+    assert small.converged_
+    assert small.objective_ == pytest.approx(large.objective_, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"lambda1": 0, "lambda2": 0}, {"lambda1": 0, "lambda2": 0, "epsilon": 0}]
+)
+@pytest.mark.parametrize("ties", ["mostly zero", "few distinct rows"])
+def test_ties_may_outnumber_the_memory(settings, ties):
+    random = np.random.default_rng(4)
+    X = random.normal(size=(300_000, 6))
+    y = np.exp(X[:, 0] + random.normal(size=len(X))) * (random.random(len(X)) < 0.3)
+    if ties == "few distinct rows":
+        X = np.sign(X[:, :3])
+        y = np.round(X.sum(axis=1) + random.normal(size=len(X)))
+    assert MADRRegressor(memory="16MB", **settings).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("order", ["date", "target"])
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+@pytest.mark.parametrize("settings", [{}, {"lambda1": 0, "lambda2": 0, "nu": 0.3}])
+def test_asgd_gets_close_with_no_step_size(order, layout, settings):
+    X, y = awkward(40_000)
+    X = np.column_stack([(X[:, :6] - X[:, :6].mean(axis=0)) / X[:, :6].std(axis=0), X[:, 6:]])
+    y = (y - y.mean()) / y.std()
+    if order == "target":
+        X, y = X[np.argsort(y)], np.sort(y)
+    best = MADRRegressor(scale="none", tol=1e-7, **settings).fit(X, y)
+    model = MADRRegressor(scale="none", solver="asgd", **settings).fit(layout(X), y)
+    terms = {"C": 1, "lambda1": 0.5, "lambda2": 0.5, **settings}
+    assert reference.madr_objective(X, y, model.coef_, model.intercept_, **terms) < best.objective_ * 1.001
+    assert model.epsilon_ == pytest.approx(best.epsilon_, rel=0.02)
+    assert (model.n_passes_, model.objective_, model.duality_gap_, model.converged_) == (5, None, None, None)
+
+
+@pytest.mark.parametrize("kind", [MADRRegressor, TwinSVR, TPISVR, PINSVR])
+@pytest.mark.parametrize("case", ["wide", "kernel"])
+def test_asgd_serves_every_model(kind, case):
+    X, y = wide() if case == "wide" else awkward(3000)
+    settings = {} if case == "wide" else {"kernel": "rbf", "n_components": 100}
+    averaged, best = (kind(solver=solver, **settings).fit(X, y).predict(X) for solver in ("asgd", "dcd"))
+    assert distance(averaged, best, y) < 0.15
+
+
+DEGENERATE = {
+    "one row": (np.array([[1.0, 2.0]]), np.array([3.0])),
+    "constant target": (np.random.default_rng(0).normal(size=(50, 3)), np.full(50, 7.0)),
+    "constant columns": (np.ones((50, 3)), np.full(50, -2.0)),
+    "all zeros": (np.zeros((50, 3)), np.zeros(50)),
+    "exact fit, duplicated columns": (np.arange(5000.0)[:, None].repeat(2, axis=1), np.arange(5000.0)),
+}
+
+
+@pytest.mark.parametrize("case", DEGENERATE)
+@pytest.mark.parametrize("kind", [MADRRegressor, TwinSVR, TPISVR, PINSVR])
+@pytest.mark.parametrize("settings", [{}, {"solver": "asgd"}, {"kernel": "poly"}], ids=str)
+def test_degenerate_data_trains(case, kind, settings):
+    X, y = DEGENERATE[case]
+    for rows in (X, sp.csr_matrix(X)):
+        model = kind(**settings).fit(rows, y)
+        assert model.converged_ is not False
+        np.testing.assert_allclose(model.predict(rows), y, atol=0.02 * y.std() + 1e-2)
+
+
+def test_constant_and_empty_columns_get_no_weight():
+    X, y = awkward(500)
+    padded = np.column_stack([X, np.full(500, 0.1), np.zeros(500)])
+    for rows in (padded, sp.csr_matrix(padded)):
+        model = MADRRegressor(tol=1e-7).fit(rows, y, np.random.default_rng(0).random(500))
+        assert list(model.coef_[-2:]) == [0, 0]
+
+
+def test_a_fit_that_stops_short_says_by_how_much():
+    with pytest.warns(ConvergenceWarning, match=r"after 1 pass.* duality gap of .* above tol=1e-12"):
+        model = MADRRegressor(tol=1e-12, max_passes=1, C=100).fit(*awkward(5000))
+    assert model.converged_ is False
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"C": -1}, {"nu": 0}, {"nu": 1.5}, {"lambda1": -1}, {"tol": 0}, {"epsilon": np.nan}, {"memory": "lots"}]
+    + [{"scale": "z"}, {"gamma": "auto"}, {"max_passes": 1.5}, {"C": 0, "lambda1": 0, "lambda2": 0}],
+    ids=str,
+)
+def test_a_bad_parameter_is_named(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        MADRRegressor(**settings).fit(*DEGENERATE["one row"])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+def test_a_bad_value_is_located(layout):
+    X, y = awkward(30_000)
+    X[20_123, 3] = np.inf
+    with pytest.raises(ValueError, match=r"row 20,?123.*column 3"):
+        MADRRegressor().fit(layout(X), y)
+    X[20_123, 3] = 1e200
+    with pytest.raises(ValueError, match="too large"):
+        MADRRegressor().fit(layout(X), y)
