@@ -55,6 +55,15 @@ def test_ordered_folds_and_other_scores(folds, splitter, scoring):
     assert ours.cv_results_["param_scale"].mask.tolist() == [True, True, False]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fit_does_not_settle_while_its_tube_moves(seed, monkeypatch):
+    monkeypatch.setattr(validation, "SMOOTH_ROWS", 1)  # as on a very large file
+    X, y = rows(60_000, seed=seed)
+    grid = {"C": [1.0], "lambda1": [0.0], "lambda2": [0.0]}
+    quick, tight = (MADRRegressorCV(grid, 3, tol=tol).fit(X, y) for tol in (1e-4, 1e-7))
+    np.testing.assert_allclose(split_scores(quick), split_scores(tight), atol=1e-3)
+
+
 def test_wide_sparse_rows():
     random = np.random.default_rng(0)
     X = sp.random(600, 6000, 0.004, "csr", random_state=0, data_rvs=np.ones)

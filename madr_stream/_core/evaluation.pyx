@@ -72,7 +72,8 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
     if by_gemm:
         block_rows = min(unpacked_rows, 128) if unpacked_rows >= 32 else max(block_rows, 128)
     cdef double[::1] scratch = np.empty(block_rows * max(rows.scratch_per_row, d * by_gemm) + 1)
-    cdef double[:, ::1] products = np.empty((n_vectors, MAX_BLOCK)), factors = np.zeros((n_vectors, MAX_BLOCK))
+    cdef double[:, ::1] products = np.empty((n_vectors, MAX_BLOCK))
+    cdef double[:, ::1] factors = np.zeros((n_vectors, MAX_BLOCK))
     cdef double[MAX_BLOCK] ones, no_widths, no_masses, soft_pulls
     cdef double one = 1, zero = 0, distance, reach, soft_mass
     cdef double *residuals

@@ -1,12 +1,16 @@
 """The settings that a search tries."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from ..errors import ParameterError
+from ..passes import Passes
+from ..preparation import FeatureSettings, scale_gamma, take_survey
 
 MOST_SETTINGS = 100_000
+WIDE_FEATURES = 2000
 GAMMA_FACTORS = (1 / 16, 1 / 4, 1.0, 4.0)
 
 Setting = dict[str, Any]
@@ -32,20 +36,35 @@ def expand_grid(grid: Any) -> list[Setting]:
     return settings
 
 
-def default_grid(wide: bool, gamma: float | None) -> list[Setting]:
-    """Strengths of the whole loss, in mixes of the squares and the tube. `gamma` is a kernel's "scale".
+def default_grid(passes: Passes, features: FeatureSettings) -> list[Setting]:
+    """Strengths of the whole loss, in mixes of the tube and the squares.
 
     The losses are sums over the rows, so one range serves any number of rows.
     """
-    gammas: list[Setting] = [{}]
-    if gamma is not None:
-        strengths, mixes = [0.1, 1.0, 10.0, 100.0, 1000.0], [(0.0, 1.0), (2.0, 0.5)]
-        gammas = [{"gamma": float(f"{gamma * factor:.3g}")} for factor in GAMMA_FACTORS]
-    elif wide:  # strong losses overfit wide data, and are slow to fit
-        strengths, mixes = [2.0**power for power in range(-5, 3)], [(0.0, 1.0), (2.0, 0.5)]
-    else:
-        strengths, mixes = [4.0**power for power in range(-4, 6)], [(0.0, 1.0), (1.0, 0.5), (2.0, 0.125)]
+    mixes = [(0.0, 1.0), (2.0, 0.5)]
+    if features.kernel != "linear":
+        gamma = scale_gamma(take_survey(passes, features), features)
+        return [
+            setting
+            for factor in GAMMA_FACTORS
+            for setting in _losses([0.1, 1.0, 10.0, 100.0, 1000.0], mixes, gamma=_rounded(gamma * factor))
+        ]
+    if passes.n_features <= WIDE_FEATURES:
+        return _losses([4.0**power for power in range(-4, 6)], [(0.0, 1.0), (1.0, 0.5), (2.0, 0.125)])
+    # Strong losses overfit wide data, and are slow to fit. Its own scaling, such as tf-idf, may be the best.
+    strengths = [2.0**power for power in range(-5, 3)]
+    unscaled = replace(features, scale="none")
+    per_length = scale_gamma(take_survey(passes, unscaled), unscaled)
+    as_stored = [_rounded(strength * per_length) for strength in strengths]
+    return _losses(strengths, mixes, scale="auto") + _losses(as_stored, mixes[:1], scale="none")
+
+
+def _losses(strengths: list[float], mixes: list[tuple[float, float]], **more: Any) -> list[Setting]:
     return [
-        {"C": tube * strength, "lambda1": squares * strength, "lambda2": squares * strength, **kernel}
-        for kernel, strength, (tube, squares) in product(gammas, strengths, mixes)
+        {"C": tube * strength, "lambda1": squares * strength, "lambda2": squares * strength, **more}
+        for strength, (tube, squares) in product(strengths, mixes)
     ]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

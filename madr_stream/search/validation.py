@@ -31,11 +31,12 @@ from ..solvers.design import Design
 from ..solvers.problem import Problem
 from ..training import SolverSettings, solve
 from .folds import Fold
+from .grid import WIDE_FEATURES
 from .scores import METRICS, HeldOutScores
 
 # These were set on real data, to keep each fold's R squared within 0.001 of a tight fit's.
 SETTLED, SETTLING_TOL = 3e-4, 1e-5
-SETTLING_ROWS_PER_FEATURE = 50
+SETTLING_ROWS_PER_FEATURE, SMOOTH_ROWS = 50, 1_000_000
 TIGHT_TOL, TOL_PER_ROW = 1e-6, 1e-10  # a score on few rows feels each of them more
 
 MOST_SUMMED_FOLDS = 50
@@ -134,11 +135,19 @@ def _solve(
     waiting = list(zip(problems, statuses, strict=True))
     plenty = passes.n_rows >= SETTLING_ROWS_PER_FEATURE * (designs[0].size + 100)
     if plenty and solver.tol > TIGHT_TOL:
-        solve(passes, problems, statuses, replace(solver, tol=SETTLING_TOL, settled=SETTLED))
-        waiting = [(problem, status) for problem, status in waiting if not _ended(status, SETTLING_TOL)]
-    tol = min(solver.tol, TIGHT_TOL, max(TOL_PER_ROW * passes.n_rows, TIGHT_TOL / 100))
+        # With few rows near the tube's edge, a step can be short by chance.
+        ease = min(max(passes.n_rows / SMOOTH_ROWS, 0.1), 1)
+        quick = replace(solver, tol=ease * SETTLING_TOL, settled=ease * SETTLED)
+        solve(passes, problems, statuses, quick)
+        waiting = [(problem, status) for problem, status in waiting if not _ended(status, quick.tol)]
+    tol = min(max(TOL_PER_ROW * passes.n_rows, TIGHT_TOL / 100), TIGHT_TOL)
+    if designs[0].columns and passes.sparse and passes.n_features > WIDE_FEATURES:
+        tol *= 100  # an error that is spread over so many directions mostly cancels in a score
+    tol = min(tol, solver.tol)
     for group in _groups(waiting, _fits_at_once(passes, designs, keeping_rows=True)):
         solve(passes, [each[0] for each in group], [each[1] for each in group], replace(solver, tol=tol))
+        for _, status in group:
+            status.arrays = None  # their memory is the next group's
 
 
 def _ended(status: Status, tol: float) -> bool:
