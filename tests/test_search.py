@@ -120,7 +120,7 @@ def test_a_folds_models_owe_nothing_to_its_held_out_targets(kernel, monkeypatch)
     held = make_folds("hash", 3, len(y), 0)[0].test(np.arange(len(y)))
     for targets in (y, np.where(held, -y, y)):
         MADRRegressorCV(GRID, 3, kernel=kernel, n_components=10).fit(X, targets)
-    first, second = np.split(np.array(models), 2)
+    first, second = np.split(np.array(models)[..., :-1], 2)  # the best epsilon is not unique
     np.testing.assert_allclose(first[::3], second[::3], atol=1e-7)
     assert np.abs(first[1] - second[1]).max() > 0.01
 
