@@ -82,6 +82,7 @@ class _HeldScores(Summed):
 
     def add(self, sums: list[Array], chunk: Chunk) -> None:
         held = chunk.take(self.hold_out.held(chunk.start, chunk.start + chunk.n_rows) - chunk.start)
+        assert held.y is not None
         if held.n_rows:
             prediction, lower, upper = self.model.predict_chunk(held, interval=True).T
             error = held.y - prediction
