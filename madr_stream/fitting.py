@@ -24,7 +24,7 @@ from .solvers.base import Status
 from .solvers.design import Design
 from .solvers.problem import Problem
 from .solvers.survey import MomentsJob
-from .training import SolverSettings, solve
+from .training import SolverSettings, require_solver, solve
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ def fit_model(
     start: Model | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Model:
+    require_solver(passes, recipe.solver)
     if checkpoint:
         recipe = replace(recipe, features=replace(recipe.features, seed=checkpoint.seed))
     hold_out = None

@@ -76,12 +76,17 @@ def open_data(
         return opener.arrays(X, y, weights)
     if not (is_paths(X) or (isinstance(X, Dataset) and X.paths)):
         raise DataError(
-            f"with a client, X must be paths that the workers can read or a Dask array, not {type(X).__name__}"
+            f"with a client, X must be a Dask array or paths that workers can read, not {type(X).__name__}"
         )
     require_own_target(y, weights)
     if not isinstance(X, Dataset):
         return opener.files(X, ReadOptions())
-    if _client_of(X) is client and need_target and schema in (None, X.schema) and opener.suits(X):
+    if (
+        _client_of(X) is client
+        and need_target
+        and schema in (None, X.schema)
+        and X.resources == opener.resources
+    ):
         X.require_target()
         return nullcontext(X)
     return opener.files(X.paths, X.options)

@@ -79,6 +79,12 @@ class ClusterDataset(Dataset):
         self._reuse = False
         self._sent = _Sent(client)
 
+    @property
+    def name(self) -> str:
+        """A file that is split counts once."""
+        first, *others = dict.fromkeys(source.name for source in self.sources)
+        return first + (f" (and {len(others)} more)" if others else "")
+
     def close(self) -> None:
         super().close()
         self._shards, self._sent = {}, _Sent(self.client)

@@ -6,15 +6,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ..data import Chunk, ReadOptions, Schema, Source
 from ..data.arrays import array_source
 from ..data.dataset import spooled
 from ..data.files import attach_vectors, file_format, open_sources
+from ..data.hdf5_arrays import Reader
 from ..data.selection import conformed
 from ..errors import DataError
 from ..resources import Resources
 
+# A data set's HDF5 files share one cache, and one limit on open files.
+_READERS: WeakValueDictionary[str, Reader] = WeakValueDictionary()
 _OPENING = threading.RLock()  # a reader takes all of a worker's threads and memory
 
 
@@ -37,7 +41,7 @@ class Rows(Source):
     """A run of a source's rows. Errors number the source's own rows from `origin`."""
 
     def __init__(self, source: Source, start: int, stop: int, origin: int = 0):
-        vars(self).update(facts_of(source), n_rows=stop - start)
+        vars(self).update(facts_of(source), n_rows=stop - start, on_close=source.close)
         self._source, self._start, self._origin = source, start, origin
         self._cuts: dict[tuple[int, int], list[int]] = {}
         for name in ("n_values", "nbytes"):
@@ -79,46 +83,54 @@ class Opened:
     warnings: list[str]
 
 
-class FilePart:
-    """The rows between two fractions of a file. It pickles as these settings, and is then opened again."""
+@dataclass(frozen=True)
+class Reading:
+    token: str  # of the data set
+    options: ReadOptions
+    resources: Resources
+    model: Schema | None
+    need_target: bool
 
-    def __init__(
-        self,
-        path: str,
-        fractions: tuple[float, float],
-        options: ReadOptions,
-        resources: Resources,
-        model: Schema | None,
-        need_target: bool,
-    ):
-        self._settings = path, fractions, options, resources, model, need_target
+    def open(self, path: str, kind: str, stack: ExitStack) -> tuple[list[Source], tuple[str, ...]]:
+        reader = None
+        if kind == "hdf5":
+            reader = _READERS.setdefault(self.token, Reader(self.resources, reopen=True))
+            reader.files = []
+        return open_sources(
+            [path], [kind], self.options, self.resources, self.model, self.need_target, stack, reader
+        )
+
+
+class FilePart:
+    """The rows between two fractions of a file. It pickles as its settings, and is then opened again."""
+
+    def __init__(self, path: str, fractions: tuple[float, float], reading: Reading):
+        self._path, self._fractions, self._reading = path, fractions, reading
         self._file: Source | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FilePart, self._settings
+        return FilePart, (self._path, self._fractions, self._reading)
 
     def open(self) -> Opened:
-        path, fractions, *reading = self._settings
-        self._format = file_format(path)
+        self._format = file_format(self._path)
         with opening() as messages, ExitStack() as stack:
-            (file,), linked = open_sources([path], [self._format], *reading, stack)  # type: ignore[call-arg]
+            (file,), linked = self._reading.open(self._path, self._format, stack)
             stack.pop_all()
         self._file = file
-        self._start, self._stop = (round(fraction * file.n_rows) for fraction in fractions)
+        self._start, self._stop = (round(fraction * file.n_rows) for fraction in self._fractions)
         facts = facts_of(file) | {"n_rows": self._stop - self._start}
         return Opened(facts, self._format == "libsvm", linked, messages)
 
     def source(self, first: int, n_rows: int, layout: Layout) -> Source:
         """The rows, which are these of the whole data set. The part lets go of them."""
-        path, _, options, _, model, _ = self._settings
         if self._file is None:
             self.open()
         file, self._file = self._file, None
         assert file is not None
         if self._stop - self._start != n_rows:
-            raise DataError(f"{path} has changed since it was opened")
-        attach_vectors([file], options, first - self._start, layout.n_rows)
-        if not (model and self._format == "libsvm"):
+            raise DataError(f"{self._path} has changed since it was opened")
+        attach_vectors([file], self._reading.options, first - self._start, layout.n_rows)
+        if not (self._reading.model and self._format == "libsvm"):
             file = conformed(file, layout.schema)
         return Rows(file, self._start, self._stop)
 

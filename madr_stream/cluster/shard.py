@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import threading
+import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -79,6 +80,7 @@ class Shard:
         with opening() as messages:
             sources = [part.source(start, stop - start, plan.layout) for part, (start, stop) in parts]
         self._rows = _OwnRows(sources, plan)
+        weakref.finalize(self, self._rows.close)
         return [facts_of(source) for source in sources], messages
 
     def run(self, message: bytes, kept: dict[int, bytes | None], reuse: bool) -> Reply:
@@ -107,7 +109,7 @@ class Shard:
     def _passes(
         self, message: bytes, kept: dict[int, bytes | None], reuse: bool
     ) -> Iterator[tuple[_OwnRows, Passes, Any]]:
-        """`kept` has the number of each object that is still wanted, and its pickle if the message uses it."""
+        """`kept` numbers the objects that are still wanted, with the pickles that the message needs."""
         with self._lock:
             if self._rows is None:
                 self.open()

@@ -76,11 +76,13 @@ def open_sources(
     schema: Schema | None,
     need_target: bool,
     stack: ExitStack,
+    hdf5_reader: Any = None,
 ) -> tuple[list[Source], tuple[str, ...]]:
     """Each file with its own columns, and the other files that they need. `stack` closes them."""
     beside = vector_files(options)
     own: dict[str, Any] = dict.fromkeys(beside)
     opener = _Opener(replace(options, **own), schema, resources, need_target and "target" not in beside)
+    opener.hdf5 = hdf5_reader
     texts = [path for path, kind in zip(paths, formats, strict=True) if kind == "libsvm"]
     parsed = iter(opener.libsvm(texts))
     sources: list[Source] = []

@@ -209,7 +209,7 @@ class Estimator(Regressor):
 
     def _predict(self, X: Any, interval: bool, client: Any) -> Array:
         model = self.fitted_model()
-        few = predict_few(model, X, interval)
+        few = None if client else predict_few(model, X, interval)
         return predict_all(model, self.resources(), X, interval, client) if few is None else few
 
     def _forget(self, schema: Schema) -> None:
