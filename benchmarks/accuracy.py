@@ -17,7 +17,8 @@ from sklearn.svm import LinearSVR
 from madr_stream import MADRRegressor
 from madr_stream.features import landmarks
 
-from .real_data import by_target, find, header, large_sets, main, rmse, row, sets, split
+from .harness import header, row
+from .real_data import by_target, find, large_sets, main, rmse, sets, split
 
 KERNEL_SETS = ("casp", "kin40k", "keggundirected")
 ALPHAS = (1, 1 / 3)  # Ridge's default, and the one that matches our default squared terms

@@ -1,12 +1,10 @@
-"""Time, rounds and bytes on a local Dask cluster. Run: python -m benchmarks.cluster
+"""Time, rounds and bytes on a local Dask cluster.
 
 Bytes are all that crosses the loopback interface, so a reply that the scheduler relays counts twice.
 """
 
-import tempfile
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -80,15 +78,10 @@ def traffic(path, row_counts=(62_500, 250_000, 1_000_000, 4_000_000)):
             row(f"{count:,}", *(f"{fitted(client, path, tol=tol)[1]:.1f}" for tol in (1e-4, 1e-8)))
 
 
-def run():
-    with tempfile.TemporaryDirectory() as folder:
-        paths = {name: Path(folder, f"{name}.h5") for name in SETTINGS}
-        for name, path in paths.items():
-            workloads.write_hdf5(path, *getattr(workloads, name)())
-        speed(paths)
-        rounds(Path(folder, "rounds.h5"))
-        traffic(Path(folder, "traffic.h5"))
-
-
-if __name__ == "__main__":
-    run()
+def run(scratch, real=None):
+    paths = {name: scratch / f"{name}.h5" for name in SETTINGS}
+    for name, path in paths.items():
+        workloads.write_hdf5(path, *getattr(workloads, name)())
+    speed(paths)
+    rounds(scratch / "rounds.h5")
+    traffic(scratch / "traffic.h5")

@@ -9,8 +9,9 @@ from scipy.sparse import issparse
 
 from madr_stream import PINSVR, TPISVR, MADRRegressor, TwinSVR
 
+from .harness import header, row
 from .paper import noisy_sinc
-from .real_data import by_target, header, large_sets, main, row, split
+from .real_data import by_target, large_sets, main, split
 
 MODELS = {"ν-MADR": MADRRegressor, "ε-TSVR": TwinSVR, "TPISVR": TPISVR, "PINSVR": PINSVR}
 TWINS = tuple(MODELS)[1:]

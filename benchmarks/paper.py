@@ -13,7 +13,8 @@ from sklearn.model_selection import KFold
 from madr_stream import MADRRegressor, TwinSVR
 from madr_stream.errors import ConvergenceWarning
 
-from .real_data import header, main, row, sets
+from .harness import header, row
+from .real_data import main, sets
 
 METHODS = ("ν-MADR", "ν-SVR", "LS-SVR", "ε-TSVR", "ε-SVR", "MDR")
 SETTINGS, INNER_FOLDS, OUTER_FOLDS, DRAWS = 30, 3, 5, 10

@@ -56,21 +56,6 @@ def rmse(predicted, y):
     return float(np.sqrt(np.mean((predicted - y) ** 2)))
 
 
-def header(*titles):
-    print()
-    row(*titles)
-    print("|---" * len(titles) + "|")
-
-
-def row(*cells):
-    print(
-        "|",
-        " | ".join(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells),
-        "|",
-        flush=True,
-    )
-
-
 def main(studies, description):
     """Run the studies that the command line names, or all of them."""
     by_name = {study.__name__: study for study in studies}

@@ -1,10 +1,10 @@
-"""A search of 20 settings x 5 folds, beside a loop of our own fits. Run: python -m benchmarks.tuning
+"""A search of 20 settings x 5 folds, beside a loop of our own fits.
 
 The loop is timed on a few settings and one fold's training rows, already copied, and scaled to 100 fits.
 Neither its copying nor its scoring is counted, while the search's time includes its final fit.
 """
 
-import time
+from functools import partial
 
 import numpy as np
 from sklearn.model_selection import ParameterGrid
@@ -12,6 +12,7 @@ from sklearn.model_selection import ParameterGrid
 from madr_stream import MADRRegressor, MADRRegressorCV
 
 from . import workloads
+from .harness import header, row, seconds, versus
 
 FOLDS = 5
 CASES = {
@@ -21,28 +22,20 @@ CASES = {
 }
 
 
-def seconds(fit, *data):
-    started = time.perf_counter()
-    fit(*data)
-    return time.perf_counter() - started
+TIMED_FITS = 7
 
 
-def run(names=tuple(CASES), timed_fits=7, load=lambda name: getattr(workloads, name)()):
-    print("| data | search, s | 100 fits, s | ratio | best R2 |")
-    print("|---" * 5 + "|")
-    for name in names:
-        (grid, common), (X, y) = CASES[name], load(name)
+def run(scratch, real=None):
+    header("data", "search", "100 fits", "ratio", "best R²")
+    for name, (grid, common) in CASES.items():
+        X, y = getattr(workloads, name)()
         search = MADRRegressorCV(grid, FOLDS, **common)
-        ours = seconds(search.fit, X, y)
+        ours = seconds(partial(search.fit, X, y), repeats=1)
         settings, n_train = ParameterGrid(grid), len(y) - len(y) // FOLDS
         train = X[:n_train], y[:n_train]
-        chosen = np.linspace(0, len(settings) - 1, timed_fits).astype(int)
-        fit = np.mean([seconds(MADRRegressor(**settings[i], **common).fit, *train) for i in chosen])
-        loop = fit * len(settings) * FOLDS
-        print(
-            f"| {name} | {ours:.1f} | {loop:.0f} | {loop / ours:.1f} | {search.best_score_:.4f} |", flush=True
-        )
-
-
-if __name__ == "__main__":
-    run()
+        models = [
+            MADRRegressor(**settings[i], **common)
+            for i in np.linspace(0, len(settings) - 1, TIMED_FITS, dtype=int)
+        ]
+        fit = np.mean([seconds(partial(model.fit, *train), repeats=1) for model in models])
+        row(f"`{name}`", *versus(ours, fit * len(settings) * FOLDS), search.best_score_)

@@ -65,8 +65,8 @@ def write_hdf5(path, X, y, **dataset_options):
 def write_libsvm(path, X, y, digits=6):
     X = sp.csr_matrix(X)
     with open(path, "w") as file:
-        for target, start, stop in zip(y.tolist(), X.indptr[:-1], X.indptr[1:]):
-            pairs = zip(X.indices[start:stop].tolist(), X.data[start:stop].tolist())
+        for target, start, stop in zip(y.tolist(), X.indptr[:-1], X.indptr[1:], strict=False):
+            pairs = zip(X.indices[start:stop].tolist(), X.data[start:stop].tolist(), strict=False)
             file.write(
                 f"{target:.{digits}g} " + " ".join([f"{j + 1}:{v:.{digits}g}" for j, v in pairs]) + "\n"
             )

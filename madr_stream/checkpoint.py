@@ -74,7 +74,7 @@ class Checkpoint:
 
     def resume(self, checksum: int, design: Design, statuses: Sequence[Status]) -> None:
         """Load the saved state, if there is one."""
-        # The kernel's landmarks depend on how large a sample fits, and their order on rounding.
+        # The order of a kernel's landmarks can depend on rounding, and so on the chunks and threads.
         probe = design.dense_features(design.sample.slice(0, 1))[0] if self._has_kernel else np.zeros(0)
         self._identity |= {"checksum": checksum, "probe": probe.tolist()}
         saved, arrays = self._saved, self._arrays
@@ -84,10 +84,11 @@ class Checkpoint:
             raise DataError(f"the checkpoint {self._path} comes from other data; remove it to start afresh")
         if len(saved["probe"]) != len(probe) or not np.allclose(saved["probe"], probe, atol=1e-4):
             raise ParameterError(
-                f"the checkpoint {self._path} has other landmarks; resume with the memory and n_jobs that made it"
+                f"the checkpoint {self._path} has other landmarks; use the memory and n_jobs that made it"
             )
         if saved["gram"]:
-            design.gram = Gram(*saved["gram"], arrays["scatter"].copy(), arrays["cross"].copy())
+            n_rows, weight = saved["gram"]
+            design.gram = Gram(n_rows, weight, arrays["scatter"].copy(), arrays["cross"].copy())
         for side, (status, scalars) in enumerate(zip(statuses, saved["statuses"], strict=True)):
             vars(status).update(scalars)
             own = {name[2:]: array for name, array in arrays.items() if name.startswith(f"{side}/")}

@@ -27,7 +27,7 @@ ZERO = Linear(None, 0.0)
 
 @dataclass(frozen=True)
 class Band:
-    """On each side it reaches factor * max(half_gap + max(that side's width, 0), floor) from the prediction."""
+    """A side lies factor * max(half_gap + max(its width, 0), floor) from the prediction."""
 
     half_gap: Linear = ZERO  # half of the upper function less the lower, in a twin model
     below: Linear = ZERO

@@ -89,10 +89,8 @@ def _read(file: h5py.File) -> Model:
 
     d, kernel = schema.n_features, None
     if settings := description["kernel"]:
-        scaling = vector("kernel/centre", d), vector("kernel/multiplier", d)
-        kernel = Kernel(
-            *(settings[name] for name in _KERNEL_SETTINGS), *scaling, _landmarks(file["kernel"], d)
-        )
+        scaling = {name: vector(f"kernel/{name}", d) for name in ("centre", "multiplier")}
+        kernel = Kernel(**settings, **scaling, landmarks=_landmarks(file["kernel"], d))
     size = kernel.landmarks.n_rows if kernel else d
     prediction, *band_functions = (
         Linear(vector(f"coef/{name}", size), float(description["intercepts"][name]))

@@ -147,7 +147,7 @@ class Passes:
         except NotFinite:
             self.dataset.require_finite(chunk)
             raise DataError(
-                f"rows {span.start} to {span.stop - 1} hold numbers too large to square (above 1e150); rescale them"
+                f"rows {span.start} to {span.stop - 1} hold numbers too large to square; rescale them"
             ) from None
         if not self._resident:
             self.dataset.release(span)
@@ -162,7 +162,7 @@ class Passes:
             yield self._window
             return
         room = DATA_SHARE * self.resources.memory
-        # A window needs many spans to be well mixed. Small ones are copied, or their huge pages would not fit.
+        # A well mixed window has many spans. Small ones are copied, or their huge pages would not fit.
         span_bytes, overshoot = room / 64, MAPPED_OVERSHOOT * (4 if self.sparse else 2)
         copied = span_bytes < overshoot
         row_bytes = self.nbytes / self.n_rows + 64

@@ -23,6 +23,7 @@ from .solvers.jobs import Selection, Summed
 from .solvers.survey import MomentsJob, Sample, SampleJob
 
 SAMPLE_ROWS = 8192
+SAMPLE_VALUES = 1 << 20  # for a kernel
 MOST_LANDMARKS = 46_000  # LAPACK counts a matrix's elements in 32 bits
 COLUMN_BYTES = 200  # the vectors that a fit keeps, for each column; each thread adds THREAD_COLUMN_BYTES
 THREAD_COLUMN_BYTES = 64
@@ -94,11 +95,20 @@ def take_survey(
     resources, d = passes.resources, passes.n_features
     row_bytes = passes.nbytes / passes.n_rows + 32
     require_memory(resources, settings, d, passes.n_rows, row_bytes, len(selections))
-    size = int(min(SAMPLE_ROWS, max(resources.memory / (64 * row_bytes), 64)))
     if settings.kernel == "linear":
-        size = min(size, max(passes.n_rows // 48, SAMPLE_ROWS // 4))
+        size = int(
+            min(
+                max(passes.n_rows // 48, SAMPLE_ROWS // 4),
+                SAMPLE_ROWS,
+                resources.memory / (64 * row_bytes) + 64,
+            )
+        )
     else:
-        size = max(size, min(settings.n_components, passes.n_rows))
+        # The landmarks come from it, so `memory` has no say in its size.
+        size = max(
+            min(SAMPLE_ROWS, SAMPLE_VALUES * passes.n_rows // (passes.n_values + 1)),
+            min(settings.n_components, passes.n_rows),
+        )
     sampler = SampleJob(size, passes.n_rows, settings.seed, selections[0] if len(selections) == 1 else None)
     samples, *results = passes.run(
         [sampler, *(MomentsJob(d, each, partition) for each in selections), *others]
@@ -110,62 +120,75 @@ def take_survey(
 
 
 def prepare(passes: Passes, survey: Survey, settings: FeatureSettings, exits: ExitStack) -> Prepared:
+    """`exits` takes over what is opened to hold kernel features."""
     features = FeatureMap.of(survey.moments[0][0])
-    values_per_row = passes.n_values / passes.n_rows
-    if settings.kernel == "linear":
-        designs = []
-        for selection, (columns, target) in zip(survey.selections, survey.moments, strict=True):
-            scaling = Scaling.of(settings.scale, columns, target)
-            scaling = replace(scaling, centre=features.less_offsets(scaling.centre))
-            sample = survey.sample.weighted(selection)
-            shape = passes.n_rows, values_per_row, passes.sparse
-            designs.append(
-                Design(features, scaling, selection, *shape, target, columns, sample, settings.seed)
-            )
-        return Prepared(passes, designs, features)
+    scalings = [Scaling.of(settings.scale, *moments) for moments in survey.moments]
+    if settings.kernel != "linear":
+        return _prepare_kernel(passes, survey, settings, features, scalings, exits)
+    scalings = [replace(each, centre=features.less_offsets(each.centre)) for each in scalings]
+    columns = [moments[0] for moments in survey.moments]
+    return Prepared(passes, _designs(passes, features, survey, scalings, columns, settings.seed), features)
 
+
+def _prepare_kernel(
+    passes: Passes,
+    survey: Survey,
+    settings: FeatureSettings,
+    features: FeatureMap,
+    scalings: Sequence[Scaling],
+    exits: ExitStack,
+) -> Prepared:
     kernel, order, landmark_features = make_kernel(survey, settings, features).independent()
-    features, size = replace(features, kernel=kernel), kernel.landmarks.n_rows
+    features, size, sample = replace(features, kernel=kernel), kernel.landmarks.n_rows, survey.sample
     factor = np.ascontiguousarray(landmark_features[:size])
-    unscaled = Scaling(np.zeros(size), np.ones(size), 0.0, 1.0, factor)
-    sample, solver_features = survey.sample, features
-    shape = passes.n_rows, values_per_row, passes.sparse
+    scalings = [
+        Scaling(np.zeros(size), np.ones(size), each.y_centre, each.y_scale, factor) for each in scalings
+    ]
+    columns: list[Moments | None] = [None] * len(scalings)
 
     # Features are kept if they fit, and either cost more to compute than to read or are few enough to whiten.
     fits = passes.has_windows and 8 * passes.n_rows * size <= DATA_SHARE / 2 * passes.resources.memory
     whitened = fits and passes.n_rows <= 3 * len(order)
-    if whitened or (fits and kernel.row_cost > 1.3 * size):
-        if len(order) == passes.n_rows:
-            # Every row is a landmark, so the factorisation has given the features already.
-            position = np.argsort(sample.numbers[order])
-            kept = replace(sample.rows.take(order[position]), values=landmark_features[position])
-        else:
-            kept = _all_features(passes, features, size, unscaled.whitener if whitened else None)
-        kept = Chunk.dense(kept.values, kept.y, kept.weights)
-        dataset = exits.enter_context(
-            as_dataset(kept.values, kept.y, kept.weights, resources=passes.resources)
+    if not (whitened or (fits and kernel.row_cost > 1.3 * size)):
+        return Prepared(
+            passes, _designs(passes, features, survey, scalings, columns, settings.seed), features
         )
-        passes = exits.enter_context(Passes(dataset, passes.resources, passes.on_rows))
-        few = slice(0, max(SAMPLE_ROWS * 128 // size, 512))
-        sample = Sample(
-            kept.take(sample.numbers[few]), sample.numbers[few], sample.priorities[few], sample.threshold
-        )
-        solver_features, shape = FeatureMap(), (passes.n_rows, size, False)
-    designs = []
-    for selection, (columns, target) in zip(survey.selections, survey.moments, strict=True):
-        inputs = Scaling.of(settings.scale, columns, target)
-        scaling = replace(unscaled, y_centre=inputs.y_centre, y_scale=inputs.y_scale)
-        feature_moments = None
-        if whitened:
-            scaling, feature_moments = (
-                replace(scaling, factor=None),
-                passes.run([MomentsJob(size, selection)])[0][0],
-            )
-        rows = sample.weighted(selection)
-        designs.append(
-            Design(solver_features, scaling, selection, *shape, target, feature_moments, rows, settings.seed)
-        )
+    if len(order) == passes.n_rows:
+        # Every row is a landmark, so the factorisation has given the features already.
+        position = np.argsort(sample.numbers[order])
+        rows = sample.rows.take(order[position])
+        kept = Chunk.dense(landmark_features[position], rows.y, rows.weights)
+    else:
+        kept = _all_features(passes, features, size, scalings[0].whitener if whitened else None)
+    dataset = exits.enter_context(as_dataset(kept.values, kept.y, kept.weights, resources=passes.resources))
+    passes = exits.enter_context(Passes(dataset, passes.resources, passes.on_rows))
+    few = slice(0, max(SAMPLE_ROWS * 128 // size, 512))
+    sample = Sample(
+        kept.take(sample.numbers[few]), sample.numbers[few], sample.priorities[few], sample.threshold
+    )
+    if whitened:
+        scalings = [replace(each, factor=None) for each in scalings]
+        columns = [
+            moments[0] for moments in passes.run([MomentsJob(size, each) for each in survey.selections])
+        ]
+    designs = _designs(passes, FeatureMap(), replace(survey, sample=sample), scalings, columns, settings.seed)
     return Prepared(passes, designs, features, factor if whitened else None)
+
+
+def _designs(
+    passes: Passes,
+    features: FeatureMap,
+    survey: Survey,
+    scalings: Sequence[Scaling],
+    columns: Sequence[Moments | None],
+    seed: int,
+) -> list[Design]:
+    shape = passes.n_rows, passes.n_values / passes.n_rows, passes.sparse
+    each = zip(survey.selections, scalings, columns, survey.moments, strict=True)
+    return [
+        Design(features, scaling, selection, *shape, target, moments, survey.sample.weighted(selection), seed)
+        for selection, scaling, moments, (_, target) in each
+    ]
 
 
 def scale_gamma(survey: Survey, settings: FeatureSettings) -> float:

@@ -67,6 +67,17 @@ def test_a_wide_model_ignores_a_timestamp_and_units():
     assert distance(first, second, y) < 0.002
 
 
+def test_a_rare_column_with_a_tiny_value_throws_no_prediction():
+    random = np.random.default_rng(5)
+    X = sp.random(3000, 5000, density=0.002, format="csr", random_state=random)
+    y = X @ random.normal(size=5000)
+    model = MADRRegressor(tol=1e-7).fit(X[:2000], y[:2000])
+    assert model.score(X[2000:], y[2000:]) > 0.1
+    rescaled = X.multiply(10.0 ** random.integers(-5, 5, 5000)).tocsr()
+    other = MADRRegressor(tol=1e-7).fit(rescaled[:2000], y[:2000])
+    assert distance(other.predict(rescaled), model.predict(X), y) < 0.002
+
+
 @pytest.mark.parametrize("data", [awkward(60_000), wide()], ids=["tall", "wide"])
 @pytest.mark.parametrize("solver", ["dcd", "asgd"])
 def test_a_fit_repeats_exactly(data, solver):

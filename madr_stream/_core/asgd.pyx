@@ -89,7 +89,7 @@ cdef class Iterate:
 
     cdef double plan(self, double spread, double pull, double level_slope, double rate,
                      double* curvature) noexcept nogil:
-        """Choose a step from the batch's sums. Returns its first-order gain, and adds the penalty's curvature.
+        """Choose a step from the batch's sums. Return its first-order gain; add the penalty's curvature.
 
         `slope` holds the sum of pulls times rows, `pull` the sum of pulls, and `spread` scales to all rows.
         """
@@ -194,8 +194,8 @@ def descend(Window window, const int64_t[:, ::1] runs, Py_ssize_t n_batches, Ite
                 function.products(block, residuals)
                 block.lead = 0
                 width.products(block, widths)
-                score(loss, block.n_rows, block.y, block.weights if block.weights else ones, residuals, widths,
-                      pulls, masses, &totals)
+                score(loss, block.n_rows, block.y, block.weights if block.weights else ones, residuals,
+                      widths, pulls, masses, &totals)
                 accumulate(block, pulls, &function.slope[0])
                 if width.size:
                     accumulate(block, masses, &width.slope[0])

@@ -32,7 +32,7 @@ cdef struct State:
 cdef struct Progress:
     double slack  # the duality gap that the rows showed as they were visited
     double violation  # the root mean square margin of the rows that moved
-    double dual, mass, gain  # the change in the sums of the duals, of their sizes, and of their constant terms
+    double dual, mass, gain  # changes in the sums of the duals, their sizes, and their constant terms
     Py_ssize_t active
 
 cdef enum:
@@ -182,7 +182,8 @@ cdef inline void shuffle(int64_t* order, Py_ssize_t count, uint64_t seed) noexce
             order[i * run + k], order[other * run + k] = order[other * run + k], order[i * run + k]
 
 
-cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t near, int64_t far) noexcept nogil:
+cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t near,
+                            int64_t far) noexcept nogil:
     """Fetch a coming row's numbers, and the offsets that lead to a later one's."""
     cdef Py_ssize_t row = <int32_t> far
     cdef const Block* block = &state.blocks[far >> ROW_BITS]
@@ -217,12 +218,14 @@ cdef multiversioned visit(State* function, State* width, const int64_t* starts, 
         half_width, width_norm = larger(g.level, 0), g.level_step
         if g.blocks:
             width_record = &g.records[starts[chunk] + row]
-            half_width = width_record.base + g.level + centred_product(&g, &g.blocks[chunk], row, width_record)
+            half_width = width_record.base + g.level
+            half_width += centred_product(&g, &g.blocks[chunk], row, width_record)
             width_norm += width_record.norm
 
         old, cap_above, cap_below = record.dual, above * record.weight, below * record.weight
         up, down = residual - half_width, -residual - half_width
-        slack += cap_above * larger(up, 0) + cap_below * larger(down, 0) - old * residual + fabs(old) * half_width
+        slack += cap_above * larger(up, 0) + cap_below * larger(down, 0)
+        slack -= old * residual - fabs(old) * half_width
         margin = fabs(larger(up if above > 0 else down, down if below > 0 else up))
 
         # The square's best step is linear in the hinge's, which softens the row.

@@ -29,10 +29,12 @@ cdef inline double power_of_two(double exponent, double lowest, double highest) 
     x -= whole
     # The Chebyshev fit of degree 10 on [-1/2, 1/2], as two short chains.
     cdef double square = x * x
-    cdef double even = (7.072585949269223e-09 * square + 1.321544258792169e-06) * square + 0.0001540353044173605
-    cdef double odd = (1.0208690299958306e-07 * square + 1.5252657260200837e-05) * square + 0.0013333558230164974
-    even = ((even * square + 0.009618129107606888) * square + 0.24022650695910097) * square + 1
-    odd = (odd * square + 0.05550410866444772) * square + 0.69314718055995
+    cdef double even = 7.072585949269223e-09 * square + 1.321544258792169e-06
+    cdef double odd = 1.0208690299958306e-07 * square + 1.5252657260200837e-05
+    even = (even * square + 0.0001540353044173605) * square + 0.009618129107606888
+    odd = (odd * square + 0.0013333558230164974) * square + 0.05550410866444772
+    even = (even * square + 0.24022650695910097) * square + 1
+    odd = odd * square + 0.69314718055995
     return (even + odd * x) * scale.real
 
 

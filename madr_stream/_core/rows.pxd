@@ -45,7 +45,9 @@ cdef inline void stream_ahead(const Block* block, const void* values, Py_ssize_t
 
 
 cdef inline Py_ssize_t column_at(const Block* block, Py_ssize_t k) noexcept nogil:
-    return (<const int32_t*> block.indices)[k] if block.index_size == 4 else (<const int64_t*> block.indices)[k]
+    if block.index_size == 4:
+        return (<const int32_t*> block.indices)[k]
+    return (<const int64_t*> block.indices)[k]
 
 
 cdef inline double value_at(const Block* block, Py_ssize_t k) noexcept nogil:

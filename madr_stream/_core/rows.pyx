@@ -106,8 +106,10 @@ cdef class Window:
 
     def __init__(self, chunks):
         self.chunks, self.n_chunks = list(chunks), len(chunks)
-        self.storage = np.empty(len(chunks) * sizeof(Block), np.uint8), np.array([rows.start for rows in chunks])
-        self.blocks, self.starts = <Block*> address(self.storage[0]), <const int64_t*> address(self.storage[1])
+        blocks = np.empty(len(chunks) * sizeof(Block), np.uint8)
+        starts = np.array([rows.start for rows in chunks], np.int64)
+        self.storage = blocks, starts
+        self.blocks, self.starts = <Block*> address(blocks), <const int64_t*> address(starts)
         cdef Py_ssize_t i
         for i in range(self.n_chunks):
             self.blocks[i] = (<Rows?> self.chunks[i]).whole

@@ -42,7 +42,7 @@ cdef multiversioned any_dense_moments(const Block* block, const double* origin, 
 
 
 def add_dense_moments(Rows rows, double[:, ::1] sums):
-    """Add to the rows of `sums`: an origin (kept), the non-zeros' weight, and two moments about the origin."""
+    """Add to the rows of `sums`: an origin (kept), the non-zeros' weight, and two moments about it."""
     with nogil:
         any_dense_moments(&rows.whole, &sums[0, 0], &sums[1, 0], &sums[2, 0], &sums[3, 0])
 

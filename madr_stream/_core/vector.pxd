@@ -7,7 +7,8 @@
 cdef extern from *:
     """
     #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
-    #define MULTIVERSIONED __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+    #define CLONES target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")
+    #define MULTIVERSIONED __attribute__((flatten, CLONES))
     #else
     #define MULTIVERSIONED
     #endif

@@ -97,7 +97,7 @@ def fit_lines(model: Model) -> Lines:
     if summary.duality_gap is not None:
         verdict = "certified within" if summary.converged else "NOT within"
         yield "duality gap", f"{summary.duality_gap:.2g}, {verdict} tol {settings['tol']:g}"
-    yield "epsilon", summary.epsilon
+    yield "epsilon", None if model.kind == "tpisvr" else summary.epsilon
     if settings["coverage"]:
         yield "intervals", f"calibrated to cover {100 * settings['coverage']:g}% of rows"
 

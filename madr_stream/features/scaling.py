@@ -9,6 +9,9 @@ from scipy.linalg import blas, lapack
 from ..data.chunk import Array
 from .moments import Moments
 
+ALIKE, UNLIKE = 0.85, 0.75
+LEAST_TRUST = 1e-5  # for a column with one non-zero
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -30,6 +33,7 @@ class Scaling:
             # By density, so that a rare indicator is not blown up; then to rows of about unit length.
             density = columns.density * varies
             precision *= density / (density.sum() if linear and varies.any() else 1)
+            _distrust_rare_units(precision, columns)
         y_scale = float(np.sqrt(target.variance[0])) or 1.0
         return cls(columns.mean, np.sqrt(precision), float(target.mean[0]), y_scale)
 
@@ -50,3 +54,22 @@ class Scaling:
         if self.factor is not None:
             features = blas.dtrsv(self.factor.T, features, trans=1)
         return np.append(features, count)
+
+
+def _distrust_rare_units(precision: Array, columns: Moments) -> None:
+    """Shrink columns with very few non-zeros, if values within a column tend to differ widely.
+
+    Such a column takes its unit from those few. Were they tiny by chance, a later ordinary value would throw
+    the prediction. The evidence is ratios within the other sparse columns, which no unit changes.
+    """
+    rare = np.flatnonzero((precision > 0) & (columns.present < 50) & (columns.density < 0.5))
+    if not len(rare):
+        return
+    witnesses = np.flatnonzero((precision > 0) & (columns.present >= 2) & (columns.density < 0.5))
+    count, total = columns.present[witnesses], columns.mean[witnesses] * columns.weight
+    squares = columns.scatter[witnesses] + total * columns.mean[witnesses]
+    # The mean product of two of a column's values over their mean square: 1 for indicators, about 0.9 for
+    # tf-idf, 0.7 for values spread evenly from zero, and 0 for values of either sign.
+    likeness = np.mean((total**2 / squares - 1) / (count - 1)) if len(witnesses) else 1.0
+    distrust = np.clip((ALIKE - likeness) / (ALIKE - UNLIKE), 0, 1)
+    precision[rare] *= LEAST_TRUST ** (distrust / np.maximum(columns.present[rare], 1) ** 2)

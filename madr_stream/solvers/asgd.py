@@ -78,7 +78,7 @@ class Walk(Windowed):
             covariance.flat[:: design.size + 1] += damping + 1e-9 * covariance.diagonal().mean()
         return partial(
             Iterate,
-            design.mean @ function,
+            float(design.mean @ function),
             1 / (prior + level),
             function[:-1],
             prior,

@@ -102,7 +102,7 @@ class QuasiNewton:
             hinges = self._built_for[1]
             coupling = self.centre.lopsidedness * hinges * design.mean
             response = self._metrics[0].solve(coupling)
-            stiffness = max(hinges - coupling @ response, min(hinges, self._first_curvature) / 10)
+            stiffness = max(hinges - float(coupling @ response), min(hinges, self._first_curvature) / 10)
             width = (width - coupling @ function) / stiffness
             function -= response * width
         return np.concatenate([function, width])

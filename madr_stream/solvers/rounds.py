@@ -51,7 +51,7 @@ class Rounds:
     def __init__(self, problem: Problem, status: Status, limits: Limits):
         self._problem, self._status, self._limits = problem, status, limits
         design = problem.design
-        kept_row_bytes = 8 * design.size * (1 + problem.loss.learns_width_function)
+        kept_row_bytes = 8.0 * design.size * (1 + problem.loss.learns_width_function)
         kept_row_bytes += 300 + 3 * design.sample.nbytes / design.sample.n_rows
         self._most_kept = int(limits.memory / 2 / kept_row_bytes) if design.gram and problem.loss.cap else 0
         self._floor_pull: Array | None = None
@@ -162,7 +162,7 @@ class Rounds:
         )
 
     def _settle(self, last: _Trial, trial: _Trial, point: Point) -> bool:
-        """Whether a fit that needs no certificate may stop. If its steps have died down, it takes the last."""
+        """Whether a fit that needs no certificate may stop. If its steps have died down, take the last."""
         limits = self._limits
         # A tube that still moves will move the predictions. Steps that shrink fast leave less to go.
         step = math.hypot(trial.distance, *(trial.theta - last.theta)[self._problem.width])

@@ -10,7 +10,7 @@ from .._core.sums import add_gram
 from ..data.chunk import Array, Chunk, concatenate
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums
-from .jobs import NotFinite, Selection, Summed, only, one_in_each, scramble, selected
+from .jobs import NotFinite, Selection, Summed, one_in_each, only, scramble, selected
 
 GRAM_RUNS = 4096  # a subset is this many runs of rows: enough to be mixed, few enough to read quickly
 
@@ -102,7 +102,7 @@ class SampleJob(Summed):
 
 @dataclass(frozen=True, eq=False)
 class GramJob(Summed):
-    """Gives the upper triangle of the sum of s z z' over a share of the rows, z = (x - origin, y - its, 1)."""
+    """Gives the upper triangle of the sum of s z z' over some rows, where z = ((x, y) - origin, 1)."""
 
     features: FeatureMap
     selection: Selection | None

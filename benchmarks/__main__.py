@@ -1,0 +1,32 @@
+"""Run the benchmarks, and print Markdown tables. Nothing else should run meanwhile."""
+
+import argparse
+import os
+import platform
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from threadpoolctl import threadpool_info
+
+import madr_stream  # noqa: F401 (loads the BLAS libraries)
+
+PARTS = ("headline", "memory", "sweep", "streaming", "tuning", "cluster")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--real", type=Path, help="a folder of real sets, as real_data.py describes")
+
+if __name__ == "__main__":
+    arguments = parser.parse_args()
+    kernels = sorted({f"{each['internal_api']} {each.get('architecture', '')}" for each in threadpool_info()})
+    print(
+        platform.machine(),
+        f"{os.cpu_count()} cores",
+        f"Python {platform.python_version()}",
+        *kernels,
+        sep=", ",
+    )
+    for part in arguments.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            import_module(f"benchmarks.{part}").run(Path(scratch), arguments.real)

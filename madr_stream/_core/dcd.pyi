@@ -1,0 +1,44 @@
+from typing import Any
+
+import numpy as np
+
+from ..data.chunk import Array
+from .rows import Rows, Window
+
+RECORD: np.dtype[np.void]
+
+class Function:
+    coef: Array
+    metric: Array | None
+    mean: Array | None
+    records: Array
+    level: float
+    @property
+    def level_step(self) -> float: ...
+    def __init__(
+        self,
+        level: float,
+        level_step: float,
+        coef: Array | None = None,
+        records: Array | None = None,
+        metric: Array | None = None,
+        mean: Array | None = None,
+    ) -> None: ...
+    def measure(self, rows: Rows) -> None: ...
+
+def sweep(
+    function: Function,
+    window: Window,
+    width: Function,
+    width_window: Window,
+    order: Array,
+    curvature: float,
+    above: float,
+    below: float,
+    *,
+    seed: int,
+    n_sweeps: int,
+    most_visits: int,
+    shrink: float,
+    shrink_factor: float,
+) -> dict[str, Any]: ...

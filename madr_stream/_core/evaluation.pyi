@@ -1,0 +1,18 @@
+import numpy as np
+
+from ..data.chunk import Array
+from .rows import Rows
+
+HEAD: np.dtype[np.void]
+TOTALS: np.dtype[np.void]
+EDGE: np.dtype[np.void]
+
+def evaluate(
+    rows: Rows,
+    heads_array: Array,
+    coefs: Array,
+    selections: Array,
+    totals_array: Array,
+    slopes: Array | None,
+    soft_slopes: Array,
+) -> Array: ...
