@@ -15,7 +15,7 @@ from .errors import DataError, ParameterError
 from .output import Path, atomic_output
 from .resources import MB
 from .solvers.base import Status
-from .solvers.design import Design, Gram
+from .solvers.design import Design, Gram, dense_features
 from .solvers.jobs import Summed, scramble
 from .solvers.scratch import release
 
@@ -75,7 +75,11 @@ class Checkpoint:
     def resume(self, checksum: int, design: Design, statuses: Sequence[Status]) -> None:
         """Load the saved state, if there is one."""
         # The order of a kernel's landmarks can depend on rounding, and so on the chunks and threads.
-        probe = design.dense_features(design.sample.slice(0, 1))[0] if self._has_kernel else np.zeros(0)
+        probe = (
+            dense_features(design.features, design.scaling, design.sample.slice(0, 1))[0]
+            if self._has_kernel
+            else np.zeros(0)
+        )
         self._identity |= {"checksum": checksum, "probe": probe.tolist()}
         saved, arrays = self._saved, self._arrays
         if not saved:

@@ -19,7 +19,7 @@ from .fitting import Recipe, make_problem, warm_start
 from .model import Band, Model
 from .passes import DATA_SHARE, Passes
 from .preparation import Prepared, matrix_bytes, take_survey
-from .solvers.design import FLOP_COST, Design
+from .solvers.design import FLOP_COST, Design, dense_features
 from .solvers.evaluation import Evaluation
 from .solvers.jobs import Summed, selected
 from .solvers.metric import Metric
@@ -114,8 +114,11 @@ class _Fit:
         chunk = selected(chunk, design.selection)
         for start in range(0, chunk.n_rows, _BLOCK_ROWS):
             part = chunk.slice(start, min(start + _BLOCK_ROWS, chunk.n_rows))
-            features, rows = design.dense_features(part), np.empty((part.n_rows, design.size + 1))
-            residuals = design.scaled_target(part) - features @ function[:-1] - function[-1]
+            features, rows = (
+                dense_features(design.features, design.scaling, part),
+                np.empty((part.n_rows, design.size + 1)),
+            )
+            residuals = design.scaling.scaled_target(part) - features @ function[:-1] - function[-1]
             self.metric.whiten_rows(features, self.whitener, rows)
             yield rows, residuals, part.row_weights()
 

@@ -5,12 +5,12 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any
 
 import h5py
 import numpy as np
 
 from .data import Chunk, Schema
+from .data.chunk import Array
 from .errors import DataError
 from .features.kernel import Kernel
 from .features.mapping import FeatureMap
@@ -81,11 +81,14 @@ def _read(file: h5py.File) -> Model:
     description = json.loads(file["description"][()])
     schema = Schema.from_dict(description["schema"])
 
-    def vector(name: str, size: int) -> Any:
+    def vector(name: str, size: int) -> Array:
         # Compiled code trusts these lengths.
-        if name in file and file[name].shape != (size,):
+        if file[name].shape != (size,):
             raise ValueError(f"{name} has shape {file[name].shape}, not ({size},)")
-        return file[name][()].astype(np.float64) if name in file else None
+        return file[name][()].astype(np.float64)
+
+    def optional(name: str, size: int) -> Array | None:
+        return vector(name, size) if name in file else None
 
     d, kernel = schema.n_features, None
     if settings := description["kernel"]:
@@ -93,7 +96,7 @@ def _read(file: h5py.File) -> Model:
         kernel = Kernel(**settings, **scaling, landmarks=_landmarks(file["kernel"], d))
     size = kernel.landmarks.n_rows if kernel else d
     prediction, *band_functions = (
-        Linear(vector(f"coef/{name}", size), float(description["intercepts"][name]))
+        Linear(optional(f"coef/{name}", size), float(description["intercepts"][name]))
         for name in ("prediction", *_BAND_FUNCTIONS)
     )
     if prediction.coef is None:
@@ -103,7 +106,7 @@ def _read(file: h5py.File) -> Model:
         description["kind"],
         description["parameters"],
         schema,
-        FeatureMap(vector("offsets", d), kernel),
+        FeatureMap(optional("offsets", d), kernel),
         prediction,
         Band(band_functions[0], band_functions[1], band_functions[2], **description["band"]),
         Summary(**{**summary, "gaps": tuple(map(tuple, summary["gaps"]))}),

@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from .data import Chunk, Dataset, Span
+from .data.chunk import Array
 from .errors import DataError
 from .resources import MB, Resources
 from .solvers.jobs import NotFinite, Summed, Windowed
@@ -172,18 +173,40 @@ class Passes:
         slots = np.arange(math.ceil(len(spans) / n_windows) * n_windows).reshape(-1, n_windows)
         dealt = self._random.permuted(slots, axis=1).T.tolist()
         windows = [[spans[slot] for slot in column if slot < len(spans)] for column in dealt]
+        arena = _Arena(int(room) if copied else 0)
+        read = partial(self._copy, arena) if copied else self._read
         for number, window in enumerate(windows):
             for span in windows[number + 1] if number + 1 < n_windows else ():
                 self.dataset.prefetch(span)
-            chunks = self.in_parallel([partial(self._copy if copied else self._read, s) for s in window])
+            arena.clear()
+            chunks = self.in_parallel([partial(read, span) for span in window])
             yield chunks
             chunks.clear()
             if not copied:
                 self.in_parallel([partial(self.dataset.release, span) for span in window])
 
-    def _copy(self, span: Span) -> Chunk:
+    def _copy(self, arena: "_Arena", span: Span) -> Chunk:
         chunk = self._read(span)
         parts = {name: getattr(chunk, name) for name in ("values", "indices", "indptr", "y", "weights")}
-        chunk = replace(chunk, **{name: part.copy() for name, part in parts.items() if part is not None})
+        chunk = replace(chunk, **{name: arena.copy(part) for name, part in parts.items() if part is not None})
         self.dataset.release(span)
         return chunk
+
+
+class _Arena:
+    """Room that one window after another is copied into. Fresh pages would cost more than the copying."""
+
+    def __init__(self, size: int):
+        self._bytes, self._used, self._lock = np.empty(size, np.uint8), 0, threading.Lock()
+
+    def clear(self) -> None:
+        self._used = 0
+
+    def copy(self, array: Array) -> Array:
+        with self._lock:
+            start, self._used = self._used, self._used + -(-array.nbytes // 64) * 64
+        if start + array.nbytes > len(self._bytes):
+            return array.copy()
+        copied = self._bytes[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        copied[...] = array
+        return copied

@@ -6,6 +6,7 @@ import reference
 import scipy.sparse as sp
 
 from madr_stream import PINSVR, TPISVR, ConvergenceWarning, MADRRegressor, TwinSVR
+from madr_stream.solvers import rounds
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -115,6 +116,20 @@ def test_ties_may_outnumber_the_memory(settings, ties):
         X = np.sign(X[:, :3])
         y = np.round(X.sum(axis=1) + random.normal(size=len(X)))
     assert MADRRegressor(memory="16MB", **settings).fit(X, y).converged_
+
+
+def test_clusters_of_equal_rows_converge_in_little_memory(monkeypatch):
+    random = np.random.default_rng(6)
+    distinct = random.lognormal(size=(3000, 25)) @ (np.eye(25) + random.random((25, 25)))
+    rows = np.minimum(random.zipf(1.2, 60_000), random.integers(1, 3001, 60_000)) - 1
+    X, y = distinct[rows], np.log(distinct[:, :3].sum(axis=1))[rows]
+    steps, newton_step = [], rounds.newton_step
+    monkeypatch.setattr(rounds, "newton_step", lambda *given: steps.append(1) or newton_step(*given))
+    small = MADRRegressor(memory="16MB", lambda1=0, lambda2=0).fit(X, y)
+    assert steps
+    assert small.objective_ == pytest.approx(
+        MADRRegressor(lambda1=0, lambda2=0).fit(X, y).objective_, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("order", ["date", "target"])

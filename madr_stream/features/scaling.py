@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from ..data.chunk import Array
+from ..data.chunk import Array, Chunk
 from .moments import Moments
 
 ALIKE, UNLIKE = 0.85, 0.75
@@ -41,6 +41,10 @@ class Scaling:
     def whitener(self) -> Array | None:
         """The inverse of `factor`."""
         return None if self.factor is None else lapack.dtrtri(self.factor.T)[0].T
+
+    def scaled_target(self, chunk: Chunk) -> Array:
+        assert chunk.y is not None
+        return (chunk.y - self.y_centre) / self.y_scale
 
     def to_stored(self, function: Array) -> tuple[Array, float]:
         """The coefficients on stored values and the intercept of (w, b), with the target still scaled."""

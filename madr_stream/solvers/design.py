@@ -105,22 +105,9 @@ class Design:
         total = weights.sum()
         return weights * (self.weight / total) if total else np.full(len(weights), self.weight / len(weights))
 
-    def scaled_target(self, chunk: Chunk) -> Array:
-        assert chunk.y is not None
-        return (chunk.y - self.scaling.y_centre) / self.scaling.y_scale
-
     def on_sample(self, function: Array) -> Array:
         coef, intercept = self.scaling.to_stored(function)
         return self.sample_rows.times(coef[None])[0] + intercept
-
-    def dense_features(self, chunk: Chunk) -> Array:
-        features = self.features.rows(chunk).dense()
-        if self.scaling.whitener is not None:
-            whiten(features, self.scaling.whitener)
-        else:
-            features -= self.scaling.centre
-            features *= self.scaling.multiplier
-        return features
 
     # The Gram matrix comes from a share of the rows, which grows when a solver finds it too rough.
 
@@ -230,3 +217,14 @@ class Design:
 
     def mean_square(self, function: Array) -> float:
         return float(function @ self.curvature_times(function, 1, 1))
+
+
+def dense_features(features: FeatureMap, scaling: Scaling, chunk: Chunk) -> Array:
+    """The objective's features of a few rows, as a matrix."""
+    matrix = features.rows(chunk).dense()
+    if scaling.whitener is not None:
+        whiten(matrix, scaling.whitener)
+    else:
+        matrix -= scaling.centre
+        matrix *= scaling.multiplier
+    return matrix

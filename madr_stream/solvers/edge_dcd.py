@@ -4,8 +4,9 @@ The rows are whitened by the objective's curvature plus a proximal term, which m
 nearly independent and covers losses with no squares. The proximal centre follows the model.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,13 +14,15 @@ from .._core.dcd import RECORD, Function, sweep
 from .._core.rows import Rows, Window
 from ..data.chunk import Array, Chunk
 from .base import Limits, Status
-from .design import CALL_COST, FLOP_COST, VALUE_COST
+from .design import CALL_COST, FLOP_COST, VALUE_COST, dense_features
 from .metric import Metric
 from .problem import Point, Problem, Tangent
 
 SWEEPS_PER_MOVE = 3
 SHRINK_FACTOR = 4.0
+MOST_SWEEPS = 90  # between two checks
 MOST_CHECKS = 300
+SHARES = 0.5 ** np.arange(5)  # of a step that leaves the band
 
 
 def finishing_cost(problem: Problem, n_kept: int) -> float:
@@ -31,12 +34,21 @@ def finishing_cost(problem: Problem, n_kept: int) -> float:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Proposal:
     theta: Array
-    trusted: bool  # False if the model left the band, where the other rows' duals no longer hold
-    floor_pull: (
-        Array | None
-    )  # the sum of the duals that keep the width function non-negative, times their rows
+    floor_pull: Array | None  # the rows times the duals that keep a width function from going negative
+
+
+@dataclass(frozen=True)
+class _Check:
+    """Where DCD stands on its model of the objective, in which the far rows' hinges are straight."""
+
+    theta: Array
+    gain: float  # over the point of the pass
+    slack: float  # the two parts of the model's duality gap
+    stationarity: float
+    distances: Array  # of each kept row from an edge
+    unsettled: Array
 
 
 class _Part:
@@ -58,7 +70,7 @@ class _Part:
         whitener = self._metric.row_whitener()
 
         def whiten_rows(start: int, stop: int) -> None:
-            features = design.dense_features(self._rows.slice(start, stop))
+            features = dense_features(design.features, design.scaling, self._rows.slice(start, stop))
             self._metric.whiten_rows(features, whitener, self.matrix[start:stop])
 
         height = max(65536 // design.size, 256)
@@ -106,39 +118,48 @@ class EdgeSolver:
         self._proximity = 0.1 * hinge_curvature
         self._seed = problem.design.seed
 
-    def solve(self, status: Status) -> Outcome:
-        """Raise the status's lower bound, and propose a model."""
+    def solve(self, status: Status) -> Proposal | None:
+        """Raise the status's lower bound, and propose a model unless the band proves too thin for one."""
         assert status.objective is not None
-        target = 0.4 * self._limits.tol * status.objective
+        tol, start = self._limits.tol, self._point.tangent.theta
+        target = 0.4 * tol * status.objective
         if self._radius < np.inf:
             target = max(target, 1e-3 * (status.objective - status.lower_bound))
+        best, best_gain = None, 0.0
+        for check in self._checks(status):
+            misfits = self._misfits(check.theta)
+            gains = SHARES * check.gain - misfits
+            if not misfits[0] or gains.max() > best_gain:
+                share = SHARES[gains.argmax() if misfits[0] else 0]
+                best, best_gain = start + share * (check.theta - start), max(gains.max(), 0.0)
+            gap = check.slack + check.stationarity
+            if self._radius == np.inf:
+                target = min(target, 0.4 * tol * (status.lower_bound + gap))
+            if status.within(tol) or gap <= target or misfits[0] > max(check.gain / 2, check.slack):
+                break
+        floors = [self._row_sum(part.records["dual"]) for part in self._parts[1:]]
+        return None if best is None else Proposal(best, floors[0] if floors else None)
+
+    def _checks(self, status: Status) -> Iterator[_Check]:
+        """Descend, and look up now and then."""
         self._whiten()
         order, shrink, moves, unbalanced = np.arange(len(self._facts)), np.inf, 1, 0
-        least_gap, idle, self._sweeps = np.inf, 0, SWEEPS_PER_MOVE
+        least_gap, idle, sweeps = np.inf, 0, SWEEPS_PER_MOVE
         for _ in range(MOST_CHECKS):
-            violation = self._descend(order, shrink, moves)
-            theta, slack, stationarity, distances, unsettled = self._check(status)
-            trusted = self._distance(theta) <= self._radius
-            if status.within(self._limits.tol) or slack + stationarity <= target or not trusted:
-                break
-            if self._radius == np.inf:
-                target = min(target, 0.4 * self._limits.tol * (status.lower_bound + slack + stationarity))
-            unbalanced = unbalanced + 1 if stationarity > 10 * slack else 0
+            shrink = SHRINK_FACTOR * self._descend(order, shrink, moves, sweeps)
+            yield (check := self._check(status))
+            order = np.flatnonzero(check.unsettled | (check.distances < shrink))
+            unbalanced = unbalanced + 1 if check.stationarity > 10 * check.slack else 0
             if unbalanced >= 4:
                 self._proximity, unbalanced = self._proximity / 10, 0
                 self._whiten()
-            shrink = SHRINK_FACTOR * violation
-            order = np.flatnonzero(unsettled | (distances < shrink))
-            moves = min(moves + 1 + moves // 2, 30 * SWEEPS_PER_MOVE // self._sweeps)
-            idle = 0 if slack + stationarity < least_gap else idle + 1
-            if slack + stationarity > 100 * least_gap or idle == 10:
+            moves = min(moves + 1 + moves // 2, MOST_SWEEPS // sweeps)
+            gap = check.slack + check.stationarity
+            idle = 0 if gap < least_gap else idle + 1
+            if gap > 100 * least_gap or idle == 10:
                 # A centre that follows rough solutions can run away, or jitter for ever.
-                least_gap, moves, self._sweeps = np.inf, 1, min(3 * self._sweeps, 30 * SWEEPS_PER_MOVE)
-            least_gap = min(least_gap, slack + stationarity)
-        floor_pull = None
-        if self._problem.loss.learns_width_function:
-            floor_pull = self._row_sum(self._parts[1].records["dual"])
-        return Outcome(theta, trusted, floor_pull)
+                least_gap, moves, sweeps = np.inf, 1, min(3 * sweeps, MOST_SWEEPS)
+            least_gap = min(least_gap, gap)
 
     def _whiten(self) -> None:
         problem, gradient = self._problem, self._tangent().gradient
@@ -152,7 +173,7 @@ class EdgeSolver:
             step = 0.1 * self._parts[0].records["norm"].mean() if problem.loss.learns_epsilon else 0.0
             self._width = Function(self._epsilon - step * gradient[-1], step)
 
-    def _descend(self, order: Array, shrink: float, moves: int) -> float:
+    def _descend(self, order: Array, shrink: float, moves: int, sweeps: int) -> float:
         loss, first, last = self._problem.loss, self._parts[0], self._parts[-1]
         violation = 0.0
         for move in range(moves):
@@ -161,7 +182,7 @@ class EdgeSolver:
             self._seed += 1
             done = sweep(
                 first.function, first.window, self._width, last.window, order, 0.0, loss.above, loss.below,
-                seed=self._seed, n_sweeps=self._sweeps, most_visits=self._sweeps * len(order),
+                seed=self._seed, n_sweeps=sweeps, most_visits=sweeps * len(order),
                 shrink=shrink, shrink_factor=SHRINK_FACTOR,
             )  # fmt: skip
             if move == 0:
@@ -176,18 +197,12 @@ class EdgeSolver:
             self._width.level += epsilon - self._epsilon
             self._epsilon = epsilon
 
-    def _check(self, status: Status) -> tuple[Array, float, float, Array, Array]:
-        """The model, the two parts of its gap, each row's distance from an edge, and which have slack."""
-        problem, loss, facts, start = (
-            self._problem,
-            self._problem.loss,
-            self._facts,
-            self._point.tangent.theta,
-        )
+    def _check(self, status: Status) -> _Check:
+        problem, loss, facts = self._problem, self._problem.loss, self._facts
         assert status.objective is not None
         tangent = self._tangent()
         status.raise_bound(problem.lower_bound(tangent, status.objective))
-        theta, gradient = start.copy(), tangent.gradient.copy()
+        theta, gradient = tangent.theta.copy(), tangent.gradient.copy()
         for part, where in zip(self._parts, (problem.function, problem.width), strict=False):
             change = part.change()
             theta[where] += change
@@ -212,7 +227,11 @@ class EdgeSolver:
             distances = np.minimum(distances, np.where(floors > 0, 0, widths))
         stationarity = -problem.lower_bound(Tangent(theta, 0.0, gradient), status.objective)
         unsettled = slacks > 1e-9 * loss.cap * facts["weight"] * distances
-        return theta, float(slacks.sum() + floor_slack), stationarity, distances, unsettled
+        slack = float(slacks.sum() + floor_slack)
+        value = tangent.value + (tangent.gradient + gradient) @ (theta - tangent.theta) / 2 + slack
+        return _Check(
+            theta, self._point.candidate.objective - value, slack, stationarity, distances, unsettled
+        )
 
     def _tangent(self) -> Tangent:
         """The pass's tangent, with the kept rows' duals replaced by the present ones."""
@@ -236,10 +255,23 @@ class EdgeSolver:
             self._stored_rows.weighted_sum(factors), factors.sum()
         )
 
-    def _distance(self, theta: Array) -> float:
-        """About how far a row's margin has moved."""
+    def _misfits(self, theta: Array) -> Array:
+        """For each share of the step to `theta`, what the far rows that cross an edge add to the objective."""
         problem, change = self._problem, theta - self._point.tangent.theta
         width = change[problem.width]
-        varying = problem.loss.learns_width_function
-        square = problem.design.mean_square(width) if varying else width @ width
-        return float(np.sqrt(max(problem.design.mean_square(change[problem.function]) + square, 0)))
+        square = problem.design.mean_square(width) if problem.loss.learns_width_function else width @ width
+        if problem.design.mean_square(change[problem.function]) + square <= self._radius**2:
+            return np.zeros(len(SHARES))
+        before, caps = self._sample_hinges
+        margins = before + SHARES[:, None] * (
+            problem.loss.hinges(*problem.on_sample(theta), caps[:0])[0] - before
+        )
+        return (np.maximum(margins, 0) - margins * (before > 0)) @ caps
+
+    @cached_property
+    def _sample_hinges(self) -> tuple[Array, Array]:
+        """The margins at the point of the pass, and the caps of the far rows alone."""
+        problem = self._problem
+        on_sample = problem.on_sample(self._point.tangent.theta)
+        margins, caps = problem.loss.hinges(*on_sample, problem.design.sample_weights)
+        return margins, caps * (np.abs(margins) > self._radius)

@@ -88,7 +88,7 @@ class QuasiNewton:
     def _precondition(self, gradient: Array) -> Array:
         problem, design, hinges = self._problem, self._problem.design, self.centre.hinge_curvature
         gram, built = self._built_for
-        close = built / 2 <= hinges <= 2 * built
+        close = (problem.spread + built) / 2 <= problem.spread + hinges <= 2 * (problem.spread + built)
         if not (self._metrics and close and gram is design.gram):
             self._built_for = design.gram, hinges
             self._metrics = [Metric.for_steps(design, problem.spread + hinges, problem.level + hinges)]
@@ -99,7 +99,9 @@ class QuasiNewton:
             width = self._metrics[1].solve(width)
         elif problem.loss.learns_epsilon:
             # Rows on one edge alone hold the sum of the intercept and epsilon, and leave the difference free.
-            hinges = self._built_for[1]
+            hinges *= (problem.spread + self._built_for[1]) / (
+                problem.spread + hinges
+            )  # as the metric has it
             coupling = self.centre.lopsidedness * hinges * design.mean
             response = self._metrics[0].solve(coupling)
             stiffness = max(hinges - float(coupling @ response), min(hinges, self._first_curvature) / 10)

@@ -73,7 +73,7 @@ class Problem:
 
     def on_sample(self, theta: Array) -> tuple[Array, Array]:
         """The sample's residuals and half-widths."""
-        residuals = self.design.scaled_target(self.design.sample) - self.design.on_sample(
+        residuals = self.design.scaling.scaled_target(self.design.sample) - self.design.on_sample(
             theta[self.function]
         )
         if self.loss.learns_width_function:

@@ -6,6 +6,7 @@ gives a sharper certificate and a better step.
 """
 
 import math
+from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,13 +16,16 @@ from ..data.chunk import Array
 from .asgd import Walk
 from .base import Limits, Status, Steps
 from .design import CALL_COST
+from .edge_curvature import EdgeCurvature, newton_step
 from .edge_dcd import EdgeSolver, finishing_cost
+from .jobs import Summed
 from .newton import Observation, QuasiNewton
 from .problem import Point, Problem, Tangent
 from .start import EdgeProfile, first_guess
 
 SLACK_SHARE = 0.3  # of the tolerated gap, what the smoothing may use
 BRISK = 4  # a round that cuts the gap by less than this factor is slow
+PATIENT_ROUNDS = 40
 STALLED_ROUNDS = 100
 SETTLING_ROUNDS = 12
 
@@ -45,6 +49,7 @@ class _State:
     radius: float = math.inf  # the longest step allowed
     since_finishing: float = 0.0  # the cost of the passes since DCD last ran
     since_gram: float = 0.0
+    newton: bool = False  # whether steps use the exact Hessian
 
 
 class Rounds:
@@ -82,7 +87,7 @@ class Rounds:
             self._record(point)
             if status.within(limits.tol) or self._stalled():
                 break
-            last, trial = trial, self._next_trial(trial, point)
+            last, trial = trial, (yield from self._next_trial(trial, point))
             if status.within(limits.tol) or (limits.settled and self._settle(last, trial, point)):
                 break
         self._publish(trial)
@@ -119,7 +124,7 @@ class Rounds:
         self._state.since_finishing += problem.design.pass_cost
         self._state.since_gram += problem.design.pass_cost
 
-    def _next_trial(self, trial: _Trial, point: Point) -> _Trial:
+    def _next_trial(self, trial: _Trial, point: Point) -> Generator[Summed, Any, _Trial]:
         problem, search, seen = self._problem, self._search, self._observation(point)
         best_yet = point.candidate.objective == self._status.objective
         # DCD aims at the true objective, so that is what judges its proposals.
@@ -128,15 +133,17 @@ class Rounds:
             self._state.n_kept *= 2
         if point.edges is not None and (accepted or point.band == np.inf):
             curvature = min(search.centre.hinge_curvature, self._state.first_curvature)
-            outcome = EdgeSolver(problem, point, curvature, self._limits).solve(self._status)
+            proposal = EdgeSolver(problem, point, curvature, self._limits).solve(self._status)
             self._state.since_finishing = 0.0
-            if outcome.trusted:
-                self._floor_pull = outcome.floor_pull
-                return _Trial(outcome.theta, by_dcd=True)
+            if proposal is not None:
+                self._floor_pull = proposal.floor_pull
+                return _Trial(proposal.theta, by_dcd=True)
             self._state.n_kept *= 2
         centre = search.centre
+        if self._needs_newton():
+            return self._switch_to_newton()
         if accepted:
-            step, failed_step = search.step(), None
+            step, failed_step = (yield from self._step()), None
             self._sharpen(point, expected_gain=-(step @ centre.gradient) / 2)
         else:
             step, failed_step = search.shorter_step(seen), trial.theta - centre.theta
@@ -146,6 +153,33 @@ class Rounds:
         if distance > self._state.radius:
             step, distance = step * (self._state.radius / distance), self._state.radius
         return _Trial(centre.theta + step, distance=distance, failed_step=failed_step)
+
+    def _step(self) -> Generator[Summed, Any, Array]:
+        problem, status, centre = self._problem, self._status, self._search.centre
+        if not self._state.newton or status.passes + 1 >= self._limits.max_passes:
+            return self._search.step()
+        curvature = yield EdgeCurvature(problem, centre.theta, centre.smoothing)
+        status.passes += 1
+        return newton_step(
+            problem, curvature, centre.gradient, min(self._state.radius, problem.design.y_deviation or 1)
+        )
+
+    def _needs_newton(self) -> bool:
+        """Whether rounds are slow although DCD has all the memory, and exact Hessians cost few passes."""
+        problem, design, state = self._problem, self._problem.design, self._state
+        if state.newton or len(state.gaps) < PATIENT_ROUNDS or problem.loss.learns_width_function:
+            return False
+        short_of_memory = problem.loss.cap and self._most_kept < min(state.n_kept, design.n_rows)
+        affordable = design.gram is not None and design.gram_row_cost < len(state.gaps) * design.row_cost
+        return bool(short_of_memory and affordable and state.gaps[-1] > state.gaps[-10] / BRISK)
+
+    def _switch_to_newton(self) -> _Trial:
+        """Start again from smooth hinges, since Newton steps follow a gradual sharpening best."""
+        state, theta = self._state, np.asarray(self._status.theta)
+        state.newton, state.radius, state.gaps = True, math.inf, state.gaps[-1:]
+        state.smoothing = max(state.smoothing, EdgeProfile(self._problem, theta).band(0.3))
+        self._search = QuasiNewton(self._problem, state.first_curvature, self._limits.memory)
+        return _Trial(theta)
 
     def _rate(self) -> float:
         """The factor by which the last round cut the gap."""
@@ -202,7 +236,7 @@ class Rounds:
         """The arguments for a query that keeps rows, or none if that would not pay yet."""
         problem, design = self._problem, self._problem.design
         count = min(self._state.n_kept, self._most_kept, design.n_rows)
-        if count < min(2 * design.size, design.n_rows) or self._limits.settled:
+        if count < min(2 * design.size, design.n_rows) or self._limits.settled or self._state.newton:
             return {}
         if finishing_cost(problem, count) > self._savings():
             return {}
