@@ -80,8 +80,8 @@ def landmark_choice(folder, count=1000, more=1100, seeds=3):
     for name, X, y in sets(folder, (*KERNEL_SETS, "Cadata", "CPUsmall", "Bike")):
         splits = [split(X, y, seed) for seed in range(seeds)]
         drawn, *others = (
-            np.mean([timed_fit(size, steps, *pair) for pair in splits], axis=0)
-            for size, steps in ((count, 0), (count, landmarks.LLOYD_STEPS), (more, 0))
+            np.mean([timed_fit(size, clustered, *pair) for pair in splits], axis=0)
+            for size, clustered in ((count, False), (count, True), (more, False))
         )
         row(
             name,
@@ -90,8 +90,8 @@ def landmark_choice(folder, count=1000, more=1100, seeds=3):
         )
 
 
-def timed_fit(count, steps, train, held):
-    with patch.object(landmarks, "LLOYD_STEPS", steps):
+def timed_fit(count, clustered, train, held):
+    with patch.object(landmarks, "MOST_CLUSTERED_VALUES", landmarks.MOST_CLUSTERED_VALUES * clustered):
         started = time.process_time()
         model = MADRRegressor(kernel="rbf", n_components=count, n_jobs=1).fit(*train)
         seconds = time.process_time() - started

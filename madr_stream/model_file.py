@@ -92,8 +92,8 @@ def _read(file: h5py.File) -> Model:
 
     d, kernel = schema.n_features, None
     if settings := description["kernel"]:
-        scaling = {name: vector(f"kernel/{name}", d) for name in ("centre", "multiplier")}
-        kernel = Kernel(**settings, **scaling, landmarks=_landmarks(file["kernel"], d))
+        settings |= {name: vector(f"kernel/{name}", d) for name in ("centre", "multiplier")}
+        kernel = Kernel(**settings, landmarks=_landmarks(file["kernel"], d))
     size = kernel.landmarks.n_rows if kernel else d
     prediction, *band_functions = (
         Linear(optional(f"coef/{name}", size), float(description["intercepts"][name]))

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -187,8 +186,10 @@ class Passes:
 
     def _copy(self, arena: "_Arena", span: Span) -> Chunk:
         chunk = self._read(span)
-        parts = {name: getattr(chunk, name) for name in ("values", "indices", "indptr", "y", "weights")}
-        chunk = replace(chunk, **{name: arena.copy(part) for name, part in parts.items() if part is not None})
+        chunk = copy.copy(chunk)
+        for name in ("values", "indices", "indptr", "y", "weights"):
+            if (part := getattr(chunk, name)) is not None:
+                setattr(chunk, name, arena.copy(part))
         self.dataset.release(span)
         return chunk
 

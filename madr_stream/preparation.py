@@ -1,18 +1,20 @@
 """From a data set to the designs that the solvers work on: statistics, scaling and kernel features."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import blas
 
 from ._core.sums import whiten
 from .data import Chunk, as_dataset
 from .data.chunk import Array
 from .errors import DataError, ParameterError
 from .features.kernel import Kernel
-from .features.landmarks import choose_landmarks
+from .features.landmarks import FEWEST_ROWS_PER_MEAN, choose_landmarks
 from .features.mapping import FeatureMap
 from .features.moments import Moments
 from .features.scaling import Scaling
@@ -96,19 +98,12 @@ def take_survey(
     row_bytes = passes.nbytes / passes.n_rows + 32
     require_memory(resources, settings, d, passes.n_rows, row_bytes, len(selections))
     if settings.kernel == "linear":
-        size = int(
-            min(
-                max(passes.n_rows // 48, SAMPLE_ROWS // 4),
-                SAMPLE_ROWS,
-                resources.memory / (64 * row_bytes) + 64,
-            )
-        )
+        wanted = max(4 * math.isqrt(passes.n_rows), SAMPLE_ROWS // 4)
+        size = int(min(wanted, SAMPLE_ROWS, resources.memory / (64 * row_bytes) + 64))
     else:
         # The landmarks come from it, so `memory` has no say in its size.
-        size = max(
-            min(SAMPLE_ROWS, SAMPLE_VALUES * passes.n_rows // (passes.n_values + 1)),
-            min(settings.n_components, passes.n_rows),
-        )
+        size = min(SAMPLE_ROWS, SAMPLE_VALUES * passes.n_rows // (passes.n_values + 1))
+        size = max(size, min(settings.n_components, passes.n_rows))
     sampler = SampleJob(size, passes.n_rows, settings.seed, selections[0] if len(selections) == 1 else None)
     samples, *results = passes.run(
         [sampler, *(MomentsJob(d, each, partition) for each in selections), *others]
@@ -153,11 +148,8 @@ def _prepare_kernel(
         return Prepared(
             passes, _designs(passes, features, survey, scalings, columns, settings.seed), features
         )
-    if len(order) == passes.n_rows:
-        # Every row is a landmark, so the factorisation has given the features already.
-        position = np.argsort(sample.numbers[order])
-        rows = sample.rows.take(order[position])
-        kept = Chunk.dense(landmark_features[position], rows.y, rows.weights)
+    if sample.rows.n_rows == passes.n_rows < FEWEST_ROWS_PER_MEAN * len(order):
+        kept = _features_of_sample(sample, features, order, landmark_features)
     else:
         kept = _all_features(passes, features, size, scalings[0].whitener if whitened else None)
     dataset = exits.enter_context(as_dataset(kept.values, kept.y, kept.weights, resources=passes.resources))
@@ -209,6 +201,21 @@ def make_kernel(survey: Survey, settings: FeatureSettings, features: FeatureMap)
     return Kernel(
         settings.kernel, gamma, settings.degree, settings.coef0, centre, inputs.multiplier, landmarks
     )
+
+
+def _features_of_sample(
+    sample: Sample, features: FeatureMap, order: Array, landmark_features: Array
+) -> Chunk:
+    """In row order, for a sample that starts with the landmarks. Factorising gave theirs already."""
+    matrix, rows = np.empty((len(sample.numbers), landmark_features.shape[1])), sample.rows
+    matrix[sample.numbers[order]] = landmark_features
+    if len(order) < rows.n_rows:
+        values = features.rows(rows.slice(len(order), rows.n_rows)).dense()
+        factor = landmark_features[: matrix.shape[1]]
+        matrix[sample.numbers[len(order) :]] = blas.dtrsm(1.0, factor.T, values.T, trans_a=1, overwrite_b=1).T
+    assert rows.y is not None
+    position = np.argsort(sample.numbers)
+    return Chunk.dense(matrix, rows.y[position], None if rows.weights is None else rows.weights[position])
 
 
 def _all_features(passes: Passes, features: FeatureMap, size: int, whitener: Array | None) -> Chunk:

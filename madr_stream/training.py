@@ -9,7 +9,7 @@ from .passes import DATA_SHARE, Passes
 from .preparation import matrix_bytes
 from .solvers.asgd import average_descent
 from .solvers.base import Limits, Status, Steps
-from .solvers.design import CALL_COST, FLOP_COST, Design
+from .solvers.design import CALL_COST, FLOP_COST, SQUARE_COST, Design
 from .solvers.evaluation import Evaluation, Query
 from .solvers.jobs import Sharded, Summed, Windowed
 from .solvers.problem import Problem
@@ -128,7 +128,7 @@ def _sweeps_worth_a_gram(design: Design, limits: Limits) -> float:
     if matrix_bytes(design.size, limits.threads) > limits.memory:
         return float("inf")
     gram = design.next_gram_rows * design.gram_row_cost / limits.threads + 2 * FLOP_COST * design.size**3
-    return (gram + 5 * CALL_COST) / (design.pass_cost - CALL_COST / 2)
+    return (gram + SQUARE_COST * design.size**2 + 5 * CALL_COST) / (design.pass_cost - CALL_COST / 2)
 
 
 def _take_gram(design: Design) -> Steps:

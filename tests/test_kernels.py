@@ -37,9 +37,11 @@ def test_kernel_values_match_their_formula(degree, row_layout, landmark_layout):
 
 
 @pytest.mark.parametrize("settings", [{}, {"lambda1": 0, "lambda2": 0}])
-@pytest.mark.parametrize("d", [4, 60], ids=["streamed", "kept"])
-def test_the_certificate_holds_for_the_nystroem_problem(settings, d):
-    X, y = curved(1500, d)
+@pytest.mark.parametrize(
+    ("n", "d"), [(1500, 4), (1500, 60), (70, 4), (40, 4)], ids=["streamed", "kept", "whitened", "drawn"]
+)
+def test_the_certificate_holds_for_the_nystroem_problem(settings, n, d):
+    X, y = curved(n, d)
     model = MADRRegressor(kernel="rbf", gamma=1 / d, n_components=25, scale="none", tol=1e-6, **settings).fit(
         X, y
     )

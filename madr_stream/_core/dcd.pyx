@@ -10,6 +10,7 @@ from libc.math cimport fabs, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from .rows cimport Block, Rows, Window, column_at, part_of, read_ahead, real, sparse_dot, value_at
 from .vector cimport clip, exclusive, larger, multiversioned, prefetch, stay_scalar
@@ -39,6 +40,7 @@ cdef enum:
     ROW_BITS = 32  # an entry of `order` is (chunk << ROW_BITS) + row
     AHEAD = 4
     RUN = 8
+    CACHED_COLUMNS = 1000000  # with more, fetching a coming row's coefficients pays
 
 
 cdef class Function:
@@ -86,7 +88,7 @@ cdef class Function:
 
     cdef void close(self):
         if self.mean is not None and self.state.pull != 0:
-            self.coef -= self.state.pull * self.weighted_mean
+            daxpy(self.weighted_mean, self.coef, a=-self.state.pull)
         self.state.pull = 0
 
     def measure(self, Rows rows):
@@ -197,6 +199,15 @@ cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t n
     read_ahead(&coming)
 
 
+cdef inline void fetch_columns(const State* state, int64_t entry) noexcept nogil:
+    cdef const Block* block = &state.blocks[entry >> ROW_BITS]
+    cdef Py_ssize_t k, row = <int32_t> entry
+    if block.indptr and block.n_columns > CACHED_COLUMNS:
+        for k in range(block.indptr[row], block.indptr[row + 1]):
+            prefetch(state.coef + column_at(block, k))
+            prefetch(state.metric + column_at(block, k))
+
+
 cdef multiversioned visit(State* function, State* width, const int64_t* starts, int64_t* order,
                           double curvature, double above, double below, double shrink,
                           Progress* progress) noexcept nogil:
@@ -209,6 +220,7 @@ cdef multiversioned visit(State* function, State* width, const int64_t* starts, 
     for position in range(count):
         look_ahead(&f, starts, order[min(position + AHEAD, count - 1)],
                    order[min(position + 2 * AHEAD, count - 1)])
+        fetch_columns(&f, order[min(position + 1, count - 1)])
         chunk, row = order[position] >> ROW_BITS, <int32_t> order[position]
         record = &f.records[starts[chunk] + row]
         if record.weight == 0:

@@ -57,7 +57,8 @@ class Kernel:
             matrix /= lengths[:, None]
         upper, order, rank, _ = lapack.dpstrf(matrix.T, tol=RANK_TOLERANCE, overwrite_a=True)
         order, rank = order.astype(np.int64) - 1, max(rank, 1)
-        features = np.tril(upper.T[:, :rank])
+        features = upper.T[:, :rank]
+        np.copyto(features, 0.0, where=np.tri(rank, len(features), -1, dtype=bool).T)
         if self.name == "poly":
             features *= lengths[order, None]
         features[0, 0] = features[0, 0] or 1.0  # a kernel that is zero everywhere

@@ -1,4 +1,4 @@
-"""The choice of landmarks: rows drawn by weight, then moved by a few steps of k-means."""
+"""The choice of landmarks: rows drawn by weight, then moved by one step of k-means."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from ..data.chunk import Array, Chunk
 
 # Below this share of non-zeros, sparse products beat a dense matrix product.
 DENSEST_SPARSE_LANDMARKS = 0.05
-LLOYD_STEPS = 3  # more gain next to nothing
+FEWEST_ROWS_PER_MEAN = 2  # with fewer in the sample, the landmarks stay as drawn
 MOST_CLUSTERED_VALUES = 2**21  # bounds the dense copies of wide rows
 JITTER = 1e-3  # as a share of each column's deviation
 BLOCK_DISTANCES = 65_536  # these stay in the cache between the product and the search
@@ -22,19 +22,15 @@ def choose_landmarks(sample: Chunk, count: int, density: float, multiplier: Arra
     if sparse and marks.sparse:
         return replace(marks, values=marks.values.astype(np.float64))
     sample = sample.slice(0, min(sample.n_rows, MOST_CLUSTERED_VALUES // sample.n_features))
-    if sparse or count >= sample.n_rows:
+    if sparse or sample.n_rows < FEWEST_ROWS_PER_MEAN * count:
         return Chunk.dense(Rows(marks).dense())
     return Chunk.dense(_cluster_means(Rows(sample).dense(), sample.row_weights(), multiplier, count))
 
 
 def _cluster_means(rows: Array, weights: Array, multiplier: Array, count: int) -> Array:
-    """Lloyd's steps from the first rows. A landmark that no row is nearest to stays where it is."""
+    """Move each of the first rows to the mean of those nearest to it. More steps gain next to nothing."""
     points = _comparable(rows, multiplier)
-    centres, marks = points[:count], rows[:count]
-    for _ in range(LLOYD_STEPS):
-        nearest = _nearest(points, centres)
-        centres, marks = _means(points, weights, nearest, centres), _means(rows, weights, nearest, marks)
-    return marks
+    return _means(rows, weights, _nearest(points, points[:count]), rows[:count])
 
 
 def _comparable(rows: Array, multiplier: Array) -> Array:

@@ -19,6 +19,7 @@ VALUE_COST = 0.25  # to read a stored value and use it twice
 SPARSE_VALUE_COST = 1.5
 ROW_COST = 4.0
 FLOP_COST = 0.016  # in a matrix product
+SQUARE_COST = 30.0  # for each entry of a Gram matrix, to copy and scale it in the course of a fit
 CALL_COST = 2e5  # Python's share of a pass
 FEWEST_GRAM_ROWS = 10  # for each feature
 

@@ -256,7 +256,7 @@ class EdgeSolver:
         )
 
     def _misfits(self, theta: Array) -> Array:
-        """For each share of the step to `theta`, what the far rows that cross an edge add to the objective."""
+        """What the far rows that cross an edge add to the objective, for each share of the step."""
         problem, change = self._problem, theta - self._point.tangent.theta
         width = change[problem.width]
         square = problem.design.mean_square(width) if problem.loss.learns_width_function else width @ width

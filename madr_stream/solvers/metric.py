@@ -1,5 +1,7 @@
 """Curvature matrices on (w, b), and solves against them."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -45,29 +47,12 @@ class Metric:
                     raise
                 ridge *= 1000
 
-    @classmethod
-    def for_bounds(cls, design: Design, curvature: float, level: float) -> "Metric":
-        """No more than the objective's true curvature: the subset's sum is never scaled up to all rows."""
-        while design.gram is not None and curvature * design.gram.scatter.trace() > 1e-3:
-            try:
-                return cls(design.mean, curvature * design.gram.scatter, level)
-            except np.linalg.LinAlgError:
-                curvature /= 1000
-        return cls(design.mean, np.zeros(design.size), level)
-
     def solve(self, gradient: Array) -> Array:
         if self._upper is not None:
             return self.unwhiten(self.whiten(gradient))
         reduced = gradient[:-1] - gradient[-1] * self._lean
         coef = reduced / self._diagonal - (self._tilt @ reduced) * self._tilt
         return np.append(coef, gradient[-1] / self._root**2 - self._lean @ coef)
-
-    def dual_norm(self, gradient: Array) -> float:
-        """gradient' M^-1 gradient"""
-        if self._upper is not None:
-            white = self.whiten(gradient)
-            return float(white @ white)
-        return float(gradient @ self.solve(gradient))
 
     # With M = L L', the rest need a matrix.
 
@@ -97,3 +82,25 @@ class Metric:
         if self._upper is None:
             return 1 / self._diagonal[None]
         return lapack.dpotri(self._upper)[0].T
+
+
+def bounding_norm(design: Design, curvature: float, level: float) -> Callable[[Array], float]:
+    """g -> g' M^-1 g, for an M that is no more than the objective's true curvature.
+
+    So the Gram matrix of a subset is never scaled up to all rows.
+    """
+    while design.gram is not None and curvature * design.gram.scatter.trace() > 1e-3:
+        try:
+            metric = Metric(design.mean, curvature * design.gram.scatter, level)
+            return lambda gradient: float(np.square(metric.whiten(gradient)).sum())
+        except np.linalg.LinAlgError:
+            curvature /= 1000
+    mean = design.mean
+    length = float(mean @ mean)
+
+    def without_spread(gradient: Array) -> float:
+        along = float(mean @ gradient) / length if level else 0.0
+        across = gradient - along * mean if along else gradient
+        return float(across @ across) + along**2 * length / (1 + level * length)
+
+    return without_spread

@@ -3,6 +3,7 @@
 The parameters are one vector: the function (w, b), then epsilon or the width function (v, c) if learned.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..data.chunk import Array
 from ..objective import Loss, best_shift
 from .design import Design, Gram
 from .evaluation import Answer, Edges, Query
-from .metric import Metric
+from .metric import bounding_norm
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Problem:
         self.spread, self.level = loss.curvature * design.weight, loss.mean_curvature * design.weight
         self.width_cost = loss.width_cost * design.weight
         self.width_penalty = loss.width_penalty + loss.width_penalty_per_row * design.weight
-        self._bound: tuple[Gram | None, Metric] | None = None
+        self._bound: tuple[Gram | None, Callable[[Array], float]] | None = None
 
     def zeros(self) -> Array:
         return np.zeros(self.design.size + 1 + self.width_size)
@@ -187,8 +188,8 @@ class Problem:
     def lower_bound(self, tangent: Tangent, upper_bound: float) -> float:
         """A true lower bound on the optimum: the least that the Lagrangian can be, given its curvature."""
         if self._bound is None or self._bound[0] is not self.design.gram:
-            self._bound = self.design.gram, Metric.for_bounds(self.design, self.loss.curvature, self.level)
-        bound = tangent.value - self._bound[1].dual_norm(tangent.gradient[self.function]) / 2
+            self._bound = self.design.gram, bounding_norm(self.design, self.loss.curvature, self.level)
+        bound = tangent.value - self._bound[1](tangent.gradient[self.function]) / 2
         slope = tangent.gradient[self.width]
         if self.loss.learns_width_function:
             bound -= slope @ slope / (2 * self.width_penalty)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import blas
 
 from ..data.chunk import Array, Chunk
 from .base import Limits, Status, Steps
@@ -44,27 +45,31 @@ class _Part:
         self._unscale = np.divide(1, multiplier, out=np.zeros(design.size), where=multiplier > 0)
         ridge = max(prior, pulls.rows * design.variances.sum())
         self._weights = np.maximum(ridge, design.variances * pulls.column)
-        self._lag = 1 - prior / self._weights  # the proximal term's share of each weight
+        # The columns that have a proximal term, and its share of their weights.
+        self._pulled = slice(None) if ridge > prior else np.flatnonzero(self._weights > prior)
+        self._lag = 1 - prior / self._weights[self._pulled]
         self._most_momentum = (np.sqrt(ridge) - np.sqrt(prior)) / (np.sqrt(ridge) + np.sqrt(prior))
         self._level_proximity = pulls.level
         self.level_step = 1 / (level + self._level_proximity)
-        self._bias_step = self._mean / self._weights * multiplier if self._mean.any() else None
-        self._bias_norm = self._mean @ (self._mean / self._weights) + self.level_step
-        # The coefficients, their proximal centre, and their last value.
-        self.vectors = np.zeros((3, design.size))
-        self.coef = self.vectors[0]
+        self.metric = multiplier / self._weights
+        self._bias_step = self._mean * self.metric if self._mean.any() else None
+        self._bias_norm = self.level_step
+        if self._bias_step is not None:
+            self._bias_norm += self._mean @ (self._mean / self._weights)
+        self.metric *= multiplier
+        self.coef = np.zeros(design.size)
+        self.centres = np.zeros((2, len(self._lag)))  # the proximal centre, and the last coefficients
         self.scalars = np.zeros((), _PART)
-        self.metric = multiplier**2 / self._weights
 
     def parameters(self, level: float) -> Array:
         coef = self.coef * self._unscale
         return np.append(coef, level + self._offset - coef @ self._mean)
 
     def recentre(self, steady_sweeps: float) -> None:
-        coef, centre, last = self.vectors
+        coef, (centre, last) = self.coef[self._pulled], self.centres
         target = coef + min(self._most_momentum, steady_sweeps / (steady_sweeps + 3)) * (coef - last)
         last[:] = coef
-        coef += self._lag * (target - centre)
+        self.coef[self._pulled] += self._lag * (target - centre)
         centre[:] = target
 
     def recentred_level(self, level: float) -> float:
@@ -82,11 +87,14 @@ class _Part:
 
     def row_sum(self, dual_sum: float) -> Array:
         """The sum of the duals times (features, 1)."""
-        coef, centre, _ = self.vectors
-        total = (coef - self._lag * centre) * self._unscale * self._weights
+        total = np.append(self.coef, dual_sum)
+        features = total[:-1]
+        features[self._pulled] -= self._lag * self.centres[0]
+        features *= self._unscale
+        features *= self._weights
         if self._bias_step is not None:
-            total += (self.scalars["bias_dual"] + dual_sum) * self._mean
-        return np.append(total, dual_sum)
+            blas.daxpy(self._mean, features, a=self.scalars["bias_dual"] + dual_sum)
+        return total
 
 
 @dataclass(frozen=True)
@@ -150,11 +158,13 @@ class RowSolver(Windowed):
 
     def run(self, most_passes: int) -> Steps:
         problem, status, tol, progress = self._problem, self._status, self._limits.tol, self._progress
+        ceiling = problem.objective_at_zero
         while status.passes < most_passes:
             if status.passes < most_passes - 1 and not progress["check_due"]:
                 yield from self._sweep_all()
                 status.passes += 1
-                status.raise_bound(self._lower_bound())
+                if progress["slack"] <= progress["foresight"] * tol * (status.objective or ceiling):
+                    status.raise_bound(self._lower_bound())
                 near = progress["slack"] <= progress["foresight"] * tol * status.lower_bound
                 progress["check_due"] = near or not progress["sweeps"] % SWEEPS_BETWEEN_CHECKS
                 continue
@@ -183,7 +193,11 @@ class RowSolver(Windowed):
         }
         state |= {"levels": self._levels, "sums": self._sums}
         for number, part in enumerate(self._parts):
-            state |= {f"vectors{number}": part.vectors, f"scalars{number}": part.scalars.reshape(1)}
+            state |= {
+                f"coef{number}": part.coef,
+                f"centres{number}": part.centres.reshape(-1),
+                f"scalars{number}": part.scalars.reshape(1),
+            }
         if status.arrays:
             for name, array in state.items():
                 copy_in_parts(status.arrays[name], array)
@@ -234,7 +248,8 @@ class RowSolver(Windowed):
         )
         gradient[-1] += problem.width_cost
         pull = problem.level * design.y_mean
-        gradient[problem.function] -= pull * design.mean
+        if pull:
+            gradient[problem.function] -= pull * design.mean
         value = gain + design.y_mean * (dual + pull / 2)
         tangent = Tangent(problem.zeros(), float(value - loss.epsilon * mass), gradient)
         return problem.lower_bound(tangent, self._status.objective or problem.objective_at_zero)

@@ -75,7 +75,8 @@ class Sweeper(Kept):
         return done | {"shrink": self._shrink_factor * done["violation"]}
 
     def _rows(self, chunk: Chunk) -> Rows:
-        return self._features.rows(replace(chunk, start=self._position(chunk.start)))
+        start = self._position(chunk.start)
+        return self._features.rows(chunk if start == chunk.start else replace(chunk, start=start))
 
 
 @dataclass(frozen=True)
