@@ -93,6 +93,13 @@ def test_standard_input(monkeypatch):
     assert (source.name, source.read(0, 900).y.tolist()) == ("standard input", Y * 300)
 
 
+@pytest.mark.parametrize("last, dtype", [(0.5, "f4"), (0.1, "f8"), (2**24 + 1, "f8"), (1e300, "f8")])
+def test_values_are_narrowed_only_if_all_stay_exact(read, last, dtype):
+    found = read(FILLER + b"1 1:%r\n" % last + FILLER)
+    assert [[1, 2]] * 500 + [[last, 0]] + [[1, 2]] * 500 == found.X
+    assert found.data.sources[0].values.dtype == dtype
+
+
 def test_a_late_zero_moves_every_earlier_row(read):
     found = read(FILLER, b"", FILLER + b"2 0:7\n" + FILLER, b"3 3:1\n")
     assert found.schema == Schema(4, zero_based=True)

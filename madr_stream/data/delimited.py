@@ -26,6 +26,11 @@ _COLUMN_BYTES = 14_000  # what Arrow sets up for each column of each block
 
 def read_delimited(path: str, options: ReadOptions, model: Schema | None, resources: Resources) -> Source:
     with Lines(path, resources, quoted=True) as lines, Spool() as spool:
+
+        def keep(parsed: tuple[Chunk, int]) -> None:
+            spool.append(parsed[0])
+            lines.line += parsed[1]
+
         try:
             header = read_header(lines)
             unused = header.row_labels + header.blank
@@ -34,9 +39,7 @@ def read_delimited(path: str, options: ReadOptions, model: Schema | None, resour
             )
             lines.allow_for(_COLUMN_BYTES * len(roles.used), f"reading {len(roles.used):,} columns of text")
             parser = _Parser(header, roles, options.missing == "drop", need_target=model is None)
-            for chunk, n_lines in lines.parsed(parser.parse):
-                spool.append(chunk)
-                lines.line += n_lines
+            lines.parse(parser.parse, keep)
         except BadRow as bad:
             raise lines.error(*bad.args) from None
         if not spool.n_rows:

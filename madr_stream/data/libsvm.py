@@ -11,11 +11,12 @@ import numpy as np
 from .._core.libsvm import Fault, Parser
 from ..errors import DataError
 from ..resources import MB, Resources
-from .chunk import Chunk
+from .chunk import Array, Chunk
 from .lines import NOT_TEXT, Block, Lines, shown
 from .source import MAX_FEATURES, ReadOptions, Schema, Source
 from .spool import Spool
 
+_Parsed = tuple[Block, Parser, int, Fault, Array]  # with the index base and the values
 _WEIGHTS = "label:weight"
 _MOST_COUNTED = 100_000  # distinct unseen features
 _MALFORMED = (  # the first pattern that fits a token explains it
@@ -63,24 +64,30 @@ class _Reader:
         self._most = MAX_FEATURES if model else options.n_features or MAX_FEATURES
         self._lowest, self._highest = int(told is False), self._most - bool(told)
         self._largest = -1
+        self._narrow = True
         self._sources: list[Source] = []
         self._parsers: dict[int, Parser] = {}
         self._unseen: set[int] = set()
 
     def read(self, lines: Lines, spool: Spool) -> None:
         n_weighted = n_doubtful = doubtful_line = 0
-        for block, parser, base, fault in lines.parsed(self._parse):
+
+        def keep(parsed: _Parsed) -> None:
+            nonlocal n_weighted, n_doubtful, doubtful_line
+            block, parser, base, fault, values = parsed
             if fault:
                 raise lines.error(parser.n_lines, self._explain(fault, block, parser))
             self._settle_base(parser, lines, spool)
             if base != self._base:
                 parser.indices[: parser.n_values] += 1
-            spool.append(self._chunk(parser))
+            spool.append(self._chunk(parser, values))
             if parser.n_doubtful and not n_doubtful:
                 doubtful_line = lines.line + parser.doubtful_line
             n_weighted += parser.n_weighted
             n_doubtful += parser.n_doubtful
             lines.line += parser.n_lines
+
+        lines.parse(self._parse, keep)
         unexpected = n_weighted < spool.n_rows or (self._model and self._model.weights != _WEIGHTS)
         if n_weighted == n_doubtful > 0 and unexpected:
             raise lines.error(
@@ -108,12 +115,21 @@ class _Reader:
             source.layout = f"LIBSVM text, indices from {self._base}"
         return self._sources
 
-    def _parse(self, block: Block) -> tuple[Block, Parser, int, Fault]:
+    def _parse(self, block: Block) -> _Parsed:
         parser, base = self._parsers.get(block.slot), self._base
         if parser is None or parser.capacity < block.length:
             parser = Parser(len(block.text), self._lowest, self._highest, self._finite)
             self._parsers[block.slot] = parser
-        return block, parser, base, parser.parse(block.text, block.length, base)
+        fault = parser.parse(block.text, block.length, base)
+        values = parser.values[: parser.n_values]
+        if self._narrow:  # counts and one-hot columns are exact in half the bytes
+            with np.errstate(over="ignore"):
+                narrow = values.astype(np.float32)
+            if np.array_equal(narrow, values):
+                values = narrow
+            else:
+                self._narrow = False
+        return block, parser, base, fault, values
 
     def _settle_base(self, parser: Parser, lines: Lines, spool: Spool) -> None:
         self._largest = max(self._largest, parser.largest)
@@ -128,8 +144,8 @@ class _Reader:
                 + ("; pass --zero-based to count the extra ones as zero" if self._model else "")
             )
 
-    def _chunk(self, parser: Parser) -> Chunk:
-        values, indices = parser.values[: parser.n_values], parser.indices[: parser.n_values]
+    def _chunk(self, parser: Parser, values: Array) -> Chunk:
+        indices = parser.indices[: parser.n_values]
         indptr, y = parser.indptr[: parser.n_rows + 1], parser.y[: parser.n_rows]
         if self._width and parser.largest - self._base >= self._width:
             known = indices < self._width

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 from .._core.libsvm import PADDING
 from ..errors import BudgetError, DataError
 from ..resources import MB, Resources
-from .threads import Result, in_order
+from .threads import Result, in_turn
 
 LONGEST_LINE = 256 * MB
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 NOT_TEXT = "this is not UTF-8 text; unpack the file, or save it again as UTF-8"
 _BLOCK = 500_000  # text and its numbers stay in a core's cache
-_MOST_THREADS = 8  # one thread reads and spools, and cannot keep up with more
+_MOST_THREADS = 8  # reading and spooling go a block at a time, and cannot keep up with more
 _GROWTH = 8  # the memory that parsing takes, for each byte of a long line
 
 
@@ -73,11 +73,9 @@ class Lines:
         self._threads = min(self._threads, int(self._resources.memory / (1.5 * overhead)))
         self._size = min(max(self._size, overhead // 8), self._largest_size)
 
-    def parsed(self, parse: Callable[[Block], Result]) -> Iterator[Result]:
-        """`parse` of each block, in order. A block's slot is reused once the next result is asked for."""
-        results: Any = in_order(parse, self._blocks, self._threads)
-        self._stack.callback(results.close)
-        yield from results
+    def parse(self, parse: Callable[[Block], Result], keep: Callable[[Result], None]) -> None:
+        """`parse` each block, and `keep` the results in order. After that, the block's slot is reused."""
+        in_turn(parse, keep, self._blocks, self._threads)
         self._raise_failure()
 
     def error(self, lines_on: int, cause: str) -> DataError:
