@@ -1,5 +1,17 @@
 """The errors and warnings that the package raises on purpose."""
 
+_EXTRAS = {
+    "tables": "pyarrow",
+    "filters": "hdf5plugin numcodecs",
+    "plot": "matplotlib",
+    "cluster": "'dask[array,distributed]'",
+}
+
+
+def extra(name: str) -> str:
+    """An optional part, with a command that installs it wherever this package came from."""
+    return f"the {name} extra: pip install {_EXTRAS[name]}"
+
 
 class DataError(ValueError):
     """Bad data. The message names the place, the cause and, where there is one, the remedy."""

@@ -9,17 +9,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from .errors import ParameterError
-from .resources import MB
 
 Path = str | os.PathLike[str]
-# Models and checkpoints are made safe from a power cut too. Bulk data is left to the system.
-_SYNCED_SIZE = 16 * MB
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def atomic_output(path: Path, inputs: Iterable[Path] = ()) -> Iterator[str]:
-    """Give a temporary name, with the same suffix, that becomes `path` if the block succeeds."""
+def atomic_output(path: Path, inputs: Iterable[Path] = (), bulk: bool = False) -> Iterator[str]:
+    """Give a temporary name, with the same suffix, that becomes `path` if the block succeeds.
+
+    The file is also made safe from a power cut, unless it is `bulk` data that can be made again.
+    """
     path = os.fspath(path)
     if os.path.isdir(path) or not os.path.basename(path):
         raise IsADirectoryError(errno.EISDIR, "the output must be a file, not a folder", path)
@@ -44,7 +44,7 @@ def atomic_output(path: Path, inputs: Iterable[Path] = ()) -> Iterator[str]:
         with _claim(workshop):
             temporary = os.path.join(workshop, "output" + os.path.splitext(path)[1])
             yield temporary
-            if os.path.getsize(temporary) <= _SYNCED_SIZE:
+            if not bulk:
                 with open(temporary, "rb") as file:
                     os.fsync(file.fileno())
             with suppress(OSError):

@@ -11,7 +11,7 @@ import numpy as np
 
 from .data import Chunk, Dataset, Span
 from .data.chunk import Array
-from .errors import ParameterError
+from .errors import ParameterError, extra
 from .model import Model
 from .output import Path, atomic_output
 from .solvers.jobs import NotFinite, Summed
@@ -35,7 +35,7 @@ def check_plot(path: Path) -> str:
     if format not in FORMATS:
         raise ParameterError(f"the plot {path} must end in .png, .svg or .pdf")
     if find_spec("matplotlib") is None:
-        raise ImportError("plots need matplotlib: pip install 'madr-stream[plot]'")
+        raise ImportError(f"plots need {extra('plot')}")
     return format
 
 

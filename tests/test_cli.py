@@ -262,6 +262,18 @@ def test_a_terminal_shows_progress_and_a_signal_stops_cleanly(cli, number):
     assert b"300 rows" in shown and contents() == before
 
 
+def test_ctrl_c_during_start_up_is_quiet(cli):
+    script = """
+import signal, sys
+from madr_stream.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, about: about[:1] == ("numpy",) and signal.raise_signal(signal.SIGINT))
+sys.exit(main())
+"""
+    done = subprocess.run([sys.executable, "-c", script, "train", "data.h5"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "madr-stream: stopped: interrupted\n")
+
+
 def test_the_bar_fills_once_a_pass(capsys):
     with ProgressBar() as bar:
         bar.begin(1000)

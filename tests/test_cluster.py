@@ -269,7 +269,7 @@ def test_without_dask(cli):
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert json.loads(done.stdout.splitlines()[-1]) == [0, 1]
-    assert "madr-stream[cluster]" in done.stderr
+    assert "pip install 'dask[" in done.stderr
 
 
 class Killer(Monitor):

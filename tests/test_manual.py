@@ -1,9 +1,13 @@
-"""The manual's Python examples run, each page from top to bottom."""
+"""The manual's examples run, each page from top to bottom, and the commands in messages are right."""
 
 import re
+import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
+
+from madr_stream.errors import extra
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -19,3 +23,10 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             "\n", 0, example.start(1)
         )  # so that a traceback names the page's line
         exec(compile(blank_lines + example[1], str(DOCS / page), "exec"), names)
+
+
+@pytest.mark.parametrize("name", ["tables", "filters", "plot", "cluster"])
+def test_the_command_in_a_message_installs_the_whole_extra(name):
+    project = tomllib.loads((DOCS.parent / "pyproject.toml").read_text())["project"]
+    packages = [requirement.partition(">")[0] for requirement in project["optional-dependencies"][name]]
+    assert shlex.split(extra(name).partition(": ")[2]) == ["pip", "install", *packages]

@@ -50,5 +50,5 @@ def test_one_row_can_be_drawn(cli):
 
 def test_without_matplotlib_the_remedy_comes_before_training(cli, monkeypatch):
     monkeypatch.setattr(plots, "find_spec", lambda name: None)
-    assert "madr-stream[plot]" in cli("train data.h5 --plot gap.png", code=1).err
+    assert "pip install matplotlib" in cli("train data.h5 --plot gap.png", code=1).err
     assert not Path("data.madr").exists()

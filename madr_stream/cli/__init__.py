@@ -6,15 +6,16 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 from ..errors import BudgetError, DataError, ParameterError
-from .options import Parser
-from .report import complain
+from .console import Parser, complain
 
 COMMANDS = ("train", "tune", "predict", "evaluate", "info", "convert", "export", "demo")
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: complain("warning", message)
-            arguments = _parser(words).parse_args(words or ["--help"])
+            with _starting() if argv is None else nullcontext():
+                parser = _parser(words)
+            arguments = parser.parse_args(words or ["--help"])
             arguments.run(arguments)
             sys.stdout.flush()
         return 0
@@ -71,8 +74,20 @@ def _parser(words: Sequence[str]) -> Parser:
     return parser
 
 
+@contextmanager
+def _starting() -> Iterator[None]:
+    """Import the libraries in peace: they make no garbage, and turn a Ctrl-C into errors of their own."""
+    gc.disable()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _take_over_process() -> None:
-    gc.freeze()  # or the collector walks all of NumPy and SciPy again, now and at exit
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup has its way
             signal.signal(

@@ -5,9 +5,10 @@ import os
 from ..data.convert import write_hdf5
 from ..errors import ParameterError
 from ..resources import MB
+from .console import Parser, complain
 from .files import check_output, reading
-from .options import Arguments, Parser, add_data, add_json
-from .report import complain, data_facts, data_lines, show, why_no_target
+from .options import Arguments, add_data, add_json
+from .report import data_facts, data_lines, show, why_no_target
 
 
 def add_arguments(parser: Parser) -> None:

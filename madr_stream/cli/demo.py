@@ -12,7 +12,8 @@ from ..data.chunk import Array
 from ..data.convert import write_hdf5
 from ..resources import Resources
 from . import evaluate, train
-from .options import Arguments, Parser, add_resources, count
+from .console import Parser
+from .options import Arguments, add_resources, count
 
 N_FEATURES, BLOCK_ROWS, NOISE = 20, 50_000, 0.5
 

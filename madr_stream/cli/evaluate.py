@@ -7,9 +7,10 @@ from ..leave_one_out import leave_one_out
 from ..metrics import Scoring
 from ..model_file import read_model
 from ..plots import FitHistograms
+from .console import Parser, printable
 from .files import check_plot_output, reading
-from .options import Arguments, Parser, add_data, add_json, add_plot
-from .report import counted, data_facts, data_lines, printable, show
+from .options import Arguments, add_data, add_json, add_plot
+from .report import counted, data_facts, data_lines, show
 
 
 def add_arguments(parser: Parser) -> None:

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from ..data.source import listing
 from ..export import export_model
 from ..model_file import read_model
-from .options import Arguments, Parser, add_json
+from .console import Parser
+from .options import Arguments, add_json
 from .report import show
 
 

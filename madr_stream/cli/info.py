@@ -9,8 +9,9 @@ from ..data.source import listing
 from ..errors import ParameterError
 from ..model import Model
 from ..model_file import is_model_file, read_model
+from .console import Parser
 from .files import reading
-from .options import Arguments, Parser, add_data, add_json, count
+from .options import Arguments, add_data, add_json, count
 from .report import Lines, counted, figure, file_names, fit_facts, fit_lines, show, show_table, why_no_target
 
 

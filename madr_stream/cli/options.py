@@ -1,28 +1,19 @@
 """Options that several commands share. Those of the models come from the estimators' fields."""
 
 import argparse
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import Field, fields
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from ..errors import ParameterError
 from ..estimators import ESTIMATORS, Estimator
 from ..estimators.parameters import COUNT, Rule
+from .console import Parser
 
 Arguments = argparse.Namespace
 _RESOURCES = ("memory", "n_jobs")
-
-
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any):
-        super().__init__(allow_abbrev=False, **settings)
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-3 is taken for an option
-
-    def error(self, message: str) -> NoReturn:
-        raise ParameterError(f"{message}; see `{self.prog} --help`")
 
 
 def add_json(parser: Parser) -> None:

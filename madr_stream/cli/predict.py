@@ -1,25 +1,25 @@
 """Write a prediction for each row, in order."""
 
-import io
 import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-import h5py
 import numpy as np
 
 from .._core.decimal_text import format_rows
 from ..cluster import open_passes
 from ..data.chunk import Array
+from ..data.hdf5_output import array_writer
 from ..errors import ParameterError
 from ..model import Model
 from ..model_file import read_model
 from ..output import atomic_output
 from ..passes import Passes
+from .console import Parser, complain
 from .files import check_output, reading
-from .options import Arguments, Parser, add_data
-from .report import complain, counted
+from .options import Arguments, add_data
+from .report import counted
 
 _UNWRITTEN = (".parquet", ".npz", ".mat", ".xlsx", ".json", ".gz", ".bz2", ".xz", ".zip", ".madr")
 _NUMBER_COST = 30  # nanoseconds, to write one as text
@@ -51,7 +51,7 @@ def run(arguments: Arguments) -> None:
         if path is None:
             writer.text(sys.stdout.buffer)
         else:
-            with atomic_output(path) as temporary:
+            with atomic_output(path, bulk=True) as temporary:
                 writer.save(temporary, suffix)
     if dataset.n_dropped:
         complain("warning", f"wrote NaN for {counted(dataset.n_dropped, 'row')} with missing values")
@@ -60,18 +60,6 @@ def run(arguments: Arguments) -> None:
 def _is_pipe() -> bool:
     """The next program may write to the terminal, where a bar would be in its way."""
     return not sys.stdout.seekable()
-
-
-class _Outline(io.BytesIO):
-    """A file that notes what is written where, and spends no memory on the gaps."""
-
-    def __init__(self) -> None:
-        self.pieces: list[tuple[int, bytes]] = []
-
-    def write(self, piece: Any) -> int:
-        self.pieces.append((self.tell(), bytes(piece)))
-        self.seek(len(piece), os.SEEK_CUR)
-        return len(piece)
 
 
 class _Writer:
@@ -102,21 +90,10 @@ class _Writer:
         file.writelines(self._parts(lambda table: table.data))
 
     def hdf5(self, path: str) -> None:
-        layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        # HDF5 cannot recover from a full disk, so it only lays the file out, and we do the writing.
-        outline = _Outline()
-        with h5py.File(outline, "w") as file:
-            settings = {"shape": self._passes.n_rows, "dtype": float, "dcpl": layout, "fill_time": "never"}
-            offsets = [file.create_dataset(name, **settings).id.get_offset() for name in self._columns]
-        with open(path, "wb") as file:
-            for offset, piece in outline.pieces:
-                file.seek(offset)
-                file.write(piece)
+        with array_writer(path, dict.fromkeys(self._columns, ((self._passes.n_rows,), float))) as append:
             for columns in self._parts(lambda table: np.ascontiguousarray(table.T)):
-                for number, column in enumerate(columns):
-                    file.seek(offsets[number])
-                    offsets[number] += file.write(column.data)
+                for name, column in zip(self._columns, columns, strict=True):
+                    append(name, column)
 
     def _parts(self, encode: Callable[[Array], Any], number_cost: float = 0.0) -> Iterator[Any]:
         """Each chunk's rows of results, in order, encoded on the thread that predicted them."""

@@ -10,6 +10,7 @@ from ..data import Dataset
 from ..data.source import listing
 from ..model import Model
 from ..progress import Monitor, ProgressBar
+from .console import printable
 
 Lines = Iterable[tuple[str, Any]]
 
@@ -17,16 +18,6 @@ Lines = Iterable[tuple[str, Any]]
 def monitor(label: str) -> Monitor:
     """A bar on a terminal, unless there is no label."""
     return ProgressBar(label, leave=False) if label and sys.stderr.isatty() else Monitor()
-
-
-def printable(text: object) -> str:
-    """With control characters spelled out, so that no name from a file can command the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
-
-
-def complain(kind: str, message: object) -> None:
-    erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(f"{erase_bar}madr-stream: {kind}: {printable(message)}", file=sys.stderr)
 
 
 def show(as_json: bool, facts: dict[str, Any], lines: Lines) -> None:

@@ -10,9 +10,10 @@ from ..estimators import ESTIMATORS
 from ..estimators.base import shortfall
 from ..model import Model
 from ..model_file import save_model
+from .console import Parser, complain, printable
 from .files import check_plot_output, model_output, reading
-from .options import Arguments, Parser, add_data, add_json, add_parameters, add_plot, chosen_parameters
-from .report import complain, data_facts, data_lines, fit_facts, fit_lines, printable, show
+from .options import Arguments, add_data, add_json, add_parameters, add_plot, chosen_parameters
+from .report import data_facts, data_lines, fit_facts, fit_lines, show
 
 
 def add_arguments(parser: Parser) -> None:

@@ -9,19 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import ParameterError
-from ..estimators import MADRRegressor, MADRRegressorCV
+from ..estimators import MADRRegressor
+from ..estimators.cv import MADRRegressorCV
+from .console import Parser, printable
 from .files import check_plot_output, model_output, reading
-from .options import (
-    Arguments,
-    Parser,
-    add_data,
-    add_json,
-    add_parameters,
-    add_plot,
-    chosen_parameters,
-    parse_value,
-)
-from .report import figure, printable, show_table
+from .options import Arguments, add_data, add_json, add_parameters, add_plot, chosen_parameters, parse_value
+from .report import figure, show_table
 from .train import save_and_report
 
 _METRIC_NAMES = {"r2": "R2", "rmse": "RMSE", "mae": "MAE"}

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..data import Dataset, ReadOptions, Schema, as_dataset
 from ..data.inputs import NO_TARGET, is_paths, read_options, require_own_target
-from ..errors import DataError, ParameterError
+from ..errors import DataError, ParameterError, extra
 from ..passes import OnRows, Passes
 from ..resources import Resources
 
@@ -36,7 +36,7 @@ def open_through(
 ) -> Iterator[Dataset]:
     """`open_files`, on the workers of the scheduler at this address."""
     if not find_spec("distributed"):
-        raise ImportError("--scheduler needs Dask: pip install 'madr-stream[cluster]'")
+        raise ImportError(f"--scheduler needs {extra('cluster')}")
     from distributed import Client
 
     from .opening import Opener

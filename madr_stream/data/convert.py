@@ -1,21 +1,20 @@
 """Writing a data set in the HDF5 layout that trains fastest: contiguous, aligned, uncompressed."""
 
 import os
-import re
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import h5py
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..errors import DataError
 from ..output import atomic_output
 from ..resources import MB, Resources
 from .chunk import Chunk
 from .dataset import Dataset, Span
+from .hdf5_output import Shapes, array_writer
 from .threads import in_order
-
-Places = dict[str, tuple[int, np.dtype[Any]]]
 
 
 def write_hdf5(
@@ -25,7 +24,7 @@ def write_hdf5(
     progress: Callable[[int], object] | None = None,
 ) -> int:
     """Write the rows, but for dropped ones, and return their number. `progress` gets each count of rows."""
-    with atomic_output(path, dataset.files) as temporary:
+    with atomic_output(path, dataset.files, bulk=True) as temporary:
         planned = dataset.n_rows, dataset.n_values
         written = _write(dataset, temporary, planned, resources, progress)
         if not written[0]:
@@ -49,29 +48,23 @@ def _write(
             chunk = chunk.take(np.flatnonzero(~chunk.dropped))
         return chunk.as_sparse() if dataset.sparse else chunk
 
-    try:
-        places = _lay_out(dataset, path, *sizes)
-    except RuntimeError as error:  # how h5py reports a write that fails on closing
-        if not (found := re.search(r"errno = (\d+)", str(error))):
-            raise
-        raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
+    shapes = _shapes(dataset, *sizes)
     spans = dataset.spans(min(8 * MB, resources.chunk_bytes))
     n_rows = n_values = 0
-    # Plain writes, since HDF5 cannot recover from a full disk.
-    with open(path, "r+b") as file:
+    with array_writer(path, shapes, partial(_annotate, dataset, sizes[0])) as append:
+        if dataset.sparse:
+            append("X/indptr", np.zeros(1))
         for span, chunk in zip(spans, in_order(prepare, spans, resources.threads), strict=True):
-            parts = {
-                "X": (n_values, chunk.values),
-                "X/data": (n_values, chunk.values),
-                "X/indices": (n_values, chunk.indices),
-                "X/indptr": (n_rows, None if chunk.indptr is None else chunk.indptr + n_values),
-                "y": (n_rows, chunk.y),
-                "sample_weight": (n_rows, chunk.row_weights() if "sample_weight" in places else None),
-            }
-            for name, (offset, dtype) in places.items():
-                position, array = parts[name]
-                file.seek(offset + position * dtype.itemsize)
-                file.write(np.ascontiguousarray(array, dtype).ravel().data)
+            if chunk.indices is None or chunk.indptr is None:
+                append("X", chunk.values)
+            else:
+                append("X/data", chunk.values)
+                append("X/indices", chunk.indices)
+                append("X/indptr", chunk.indptr[1:] + n_values)
+            if "y" in shapes and chunk.y is not None:
+                append("y", chunk.y)
+            if "sample_weight" in shapes:
+                append("sample_weight", chunk.row_weights())
             n_rows, n_values = n_rows + chunk.n_rows, n_values + chunk.values.size
             dataset.release(span)
             if progress:
@@ -79,11 +72,10 @@ def _write(
     return n_rows, n_values
 
 
-def _lay_out(dataset: Dataset, path: str, n_rows: int, n_values: int) -> Places:
-    """Create the file with room for the arrays, and return where each one starts."""
+def _shapes(dataset: Dataset, n_rows: int, n_values: int) -> Shapes:
     sources = [source for source in dataset.sources if source.n_rows]
     dtype = np.result_type(*{source.read(0, 1).values.dtype for source in sources})
-    shapes: dict[str, tuple[tuple[int, ...], Any]] = {"X": ((n_rows, dataset.n_features), dtype)}
+    shapes: dict[str, tuple[tuple[int, ...], DTypeLike]] = {"X": ((n_rows, dataset.n_features), dtype)}
     if dataset.sparse:
         shapes = {
             "X/data": ((n_values,), dtype),
@@ -94,24 +86,18 @@ def _lay_out(dataset: Dataset, path: str, n_rows: int, n_values: int) -> Places:
         shapes["y"] = (n_rows,), np.float64
     if any(source.has_weights for source in sources):
         shapes["sample_weight"] = (n_rows,), np.float64
-    schema, places = dataset.schema, {}
-    with h5py.File(path, "w", alignment_threshold=1024, alignment_interval=4096) as file:
-        for name, (shape, kind) in shapes.items():
-            layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            array = file.create_dataset(name, shape, kind, dcpl=layout, fill_time="never")
-            if array.size:
-                places[name] = array.id.get_offset(), array.dtype
-        if dataset.sparse:
-            shape = (n_rows, dataset.n_features)
-            file["X"].attrs.update(
-                {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape}
-            )
-        if schema.zero_based is not None:
-            file["X"].attrs["libsvm_zero_based"] = schema.zero_based
-        if schema.feature_names:
-            file.create_dataset("feature_names", data=schema.feature_names, dtype=h5py.string_dtype())
-        for name, column in (("y", schema.target), ("sample_weight", schema.weights)):
-            if name in file and column:
-                file[name].attrs["column"] = column
-    return places
+    return shapes
+
+
+def _annotate(dataset: Dataset, n_rows: int, file: h5py.File) -> None:
+    schema = dataset.schema
+    if dataset.sparse:
+        shape = (n_rows, dataset.n_features)
+        file["X"].attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
+    if schema.zero_based is not None:
+        file["X"].attrs["libsvm_zero_based"] = schema.zero_based
+    if schema.feature_names:
+        file.create_dataset("feature_names", data=schema.feature_names, dtype=h5py.string_dtype())
+    for name, column in (("y", schema.target), ("sample_weight", schema.weights)):
+        if name in file and column:
+            file[name].attrs["column"] = column

@@ -3,7 +3,7 @@
 import os
 from importlib.util import find_spec
 
-from ..errors import DataError
+from ..errors import DataError, extra
 from ..resources import Resources
 from .source import ReadOptions, Schema, Source
 
@@ -11,10 +11,7 @@ from .source import ReadOptions, Schema, Source
 def open_table(path: str, options: ReadOptions, schema: Schema | None, resources: Resources) -> Source:
     """A table, decoded into a spool. With a model's `schema`, the target may be absent."""
     if not find_spec("pyarrow"):
-        raise DataError(
-            f"{path}: CSV, TSV and Parquet files need PyArrow; "
-            'run pip install pyarrow, or pip install ".[tables]" in a checkout'
-        )
+        raise DataError(f"{path}: CSV, TSV and Parquet files need {extra('tables')}")
     # Arrow reads this at its import. Its own allocator keeps tens of megabytes for each thread.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if path.lower().removesuffix(".gz").endswith((".parquet", ".parq", ".pq")):  # Parquet packs itself

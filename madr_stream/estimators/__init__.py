@@ -4,7 +4,6 @@ from ..errors import DataError
 from ..model_file import read_model
 from ..output import Path
 from .base import Estimator
-from .cv import MADRRegressorCV as MADRRegressorCV
 from .madr import MADRRegressor
 from .twins import PINSVR, TPISVR, TwinSVR
 

@@ -19,7 +19,6 @@ from ..metrics import Scoring
 from ..model import Model
 from ..model_file import save_model
 from ..objective import Loss
-from ..online import Stream
 from ..output import Path
 from ..preparation import FeatureSettings
 from ..progress import Monitor, ProgressBar
@@ -39,6 +38,9 @@ from .parameters import (
     parameter,
 )
 from .prediction import passes_for, predict_all, predict_few, predict_lazily
+
+if TYPE_CHECKING:
+    from ..online import Stream
 
 _GAMMA = Rule(
     '"scale" or a number above 0',
@@ -60,7 +62,7 @@ class Estimator(Regressor):
     """A subclass adds the parameters of its loss. The fitted state is `model_`."""
 
     kind: ClassVar[str]
-    _stream = cast(Stream | None, None)  # the state of `partial_fit`; not a parameter, so not annotated
+    _stream = cast("Stream | None", None)  # the state of `partial_fit`; not a parameter, so not annotated
 
     scale: str = parameter("auto", one_of("auto", "standard", "none"), "how columns and target are scaled")
     solver: str = parameter(
@@ -111,6 +113,8 @@ class Estimator(Regressor):
         known = stream or fitted
         chunk, schema = as_chunk(X, y, sample_weight, known and known.schema)
         if stream is None:
+            from ..online import Stream
+
             stream = Stream(schema, self.recipe(), self.resources(), fitted)
         elif not stream.recipe.parameters.items() <= vars(self).items():
             stream.configure(self.recipe(), self.resources())

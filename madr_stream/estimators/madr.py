@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import ParameterError
-from ..leave_one_out import leave_one_out
 from ..objective import Loss
 from .base import Estimator
 from .parameters import NON_NEGATIVE, SHARE, number, parameter
@@ -41,6 +40,8 @@ class MADRRegressor(Estimator):
         `loo_rmse`, `loo_mae` and `loo_r2` are estimates. `loo_rmse_bound` and `loo_mae_bound` are proved
         upper bounds for a certified fit whose tube is not learned, and None for others.
         """
+        from ..leave_one_out import leave_one_out
+
         model = self.fitted_model()
         with passes_for(model, self.resources(), X, y, sample_weight, True, client) as passes:
             return leave_one_out(passes, model, MADRRegressor(**model.parameters).recipe())

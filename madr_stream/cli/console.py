@@ -1,0 +1,27 @@
+"""Bad usage and complaints. It imports no heavy library, so it serves from the first moment."""
+
+import argparse
+import re
+import sys
+from typing import Any, NoReturn
+
+from ..errors import ParameterError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any):
+        super().__init__(allow_abbrev=False, **settings)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-3 is taken for an option
+
+    def error(self, message: str) -> NoReturn:
+        raise ParameterError(f"{message}; see `{self.prog} --help`")
+
+
+def printable(text: object) -> str:
+    """With control characters spelled out, so that no name from a file can command the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def complain(kind: str, message: object) -> None:
+    erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(f"{erase_bar}madr-stream: {kind}: {printable(message)}", file=sys.stderr)
