@@ -1,5 +1,6 @@
 """HDF5 and NumPy files: what is found by itself, and what is refused."""
 
+import ctypes
 import fcntl
 import os
 import subprocess
@@ -103,6 +104,37 @@ def test_unwritten_parts_and_skipped_filters(path):
         file.create_dataset("y", Y.shape, "f8", fillvalue=2)
         expected = matrix[()]
     assert_rows(read_file(path), expected, np.full(600, 2))
+
+
+@pytest.mark.parametrize("use_filter", ["set_shuffle", "set_deflate"])
+def test_edge_chunks_may_be_left_unfiltered(path, use_filter):
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_chunk((256, 4))
+    getattr(layout, use_filter)()
+    # h5py does not wrap this call, but it links to the library that has it.
+    assert ctypes.CDLL(h5py.defs.__file__).H5Pset_chunk_opts(ctypes.c_int64(layout.id), 2) >= 0
+    with h5py.File(path, "w", libver="latest") as file:
+        h5py.h5d.create(file.id, b"X", h5py.h5t.IEEE_F64LE, h5py.h5s.create_simple(X.shape), layout)
+        file["X"][...], file["y"] = X, Y
+    assert_rows(read_file(path))
+
+
+def test_external_storage_must_be_whole(path, tmp_path):
+    raw = tmp_path / "raw.bin"
+    write(path, None, {"external": [(raw, 8, h5py.h5f.UNLIMITED)]}, X=X, y=Y)
+    assert_rows(read_file(path))
+    os.truncate(raw, X.nbytes)
+    with pytest.raises(DataError, match="raw.bin, which is missing or truncated"):
+        open_dataset(path)
+
+
+def test_codes_and_masks_are_no_targets(path):
+    kinds = np.zeros(600, h5py.enum_dtype({"flat": 0, "house": 1}))
+    with h5py.File(write(path, X=X, kind=kinds, **{"name/mask": W > 1}), "a") as file:
+        file["name"].attrs["encoding-type"] = "nullable-string-array"
+    assert not open_dataset(path).has_target
+    with pytest.raises(DataError, match="kind is categorical"):
+        open_dataset(path, target="kind")
 
 
 def test_a_type_that_is_not_numpys_is_converted(path):

@@ -11,12 +11,12 @@ import numpy as np
 from ..errors import DataError
 from .catalog import Catalog, Entry, record_columns, refused
 from .hdf5_arrays import Reader, attribute, label, layout, open_file
-from .hdf5_pandas import frame_columns
 from .matrix import CsrArrays
 from .source import MAX_FEATURES, ReadOptions, Schema, Source
 from .stored import stored
 
 MOST_OBJECTS = 10_000
+_CATEGORICAL = "is categorical, and regression needs numbers"
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 # AnnData's side data, which is used only when it is named.
 _ASIDE = ("layers", "obsm", "obsp", "raw", "uns", "var", "varm", "varp")
@@ -81,7 +81,9 @@ def _entry(item: Any, reader: Reader) -> Entry | None:
     attributes = set(item.attrs)
     encoding = attribute(item, "encoding-type") if "encoding-type" in attributes else None
     if encoding == "categorical" or "categories" in attributes:
-        return refused("is categorical, and regression needs numbers")
+        return refused(_CATEGORICAL)
+    if encoding == "nullable-string-array":  # its mask must not pass for a target
+        return _text()
     if isinstance(item, h5py.Dataset):
         return _dataset(item, attributes, reader)
     if not isinstance(item, h5py.Group):
@@ -117,7 +119,9 @@ def _dataset(dataset: h5py.Dataset, attributes: set[str], reader: Reader) -> Ent
             "table", shape, f"table, {layout(dataset)}", lambda: record_columns(reader.array(dataset))
         )
     if dtype.kind in "SO" or matlab == "char":
-        return replace(refused("holds text or objects"), guessable=False)
+        return _text()
+    if h5py.check_enum_dtype(dtype):
+        return refused(_CATEGORICAL)
     if dtype.kind not in "fiub" or (matlab and not matlab.startswith(_MATLAB_NUMBERS)):
         return refused(f"holds {dtype}, not real numbers")
     transposed = matlab is not None  # MATLAB stores by column, which HDF5 sees as the axes reversed
@@ -130,6 +134,10 @@ def _dataset(dataset: h5py.Dataset, attributes: set[str], reader: Reader) -> Ent
         attribute(dataset, "column") if "column" in attributes else None,
         guessable=not dimension,
     )
+
+
+def _text() -> Entry:
+    return replace(refused("holds text or objects"), guessable=False)
 
 
 def _three_arrays(group: h5py.Group, encoding: str | None, reader: Reader) -> Entry:
@@ -179,6 +187,8 @@ def _sparse(
 
 
 def _pandas(group: h5py.Group, reader: Reader) -> Entry:
+    from .hdf5_pandas import frame_columns
+
     kind = attribute(group, "pandas_type")
     if (
         kind == "series"

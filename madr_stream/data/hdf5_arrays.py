@@ -1,13 +1,14 @@
 """One HDF5 dataset as a stored array: mapped where that is safe, and decoded where it is not."""
 
 import os
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
 import h5py
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, extra
 from ..resources import Resources
 from .chunk import Array
 from .hdf5_chunks import BandCache, Handle, Sliced, Tiled
@@ -85,9 +86,9 @@ class Reader:
         return self._mappings[key][start : start + dataset.nbytes].view(dataset.dtype).reshape(dataset.shape)
 
     def require_parts(self, dataset: h5py.Dataset, depth: int = 0) -> None:
-        """HDF5 reads zeros in place of a virtual dataset's missing parts, so look for them all first."""
+        """HDF5 reads zeros in place of data that other files should hold, so look for it all first."""
         _require_filters(dataset)
-        self.files += [name for name, _, _ in dataset.external or ()]
+        self.files += _raw_files(dataset)
         if not dataset.is_virtual:
             return
         if depth > 16:
@@ -185,11 +186,23 @@ def _require_filters(dataset: h5py.Dataset) -> None:
 
             remedy = "which is not available; write the file again with another, or with none"
         except ImportError:
-            remedy = "which may be among those of: pip install 'madr-stream[filters]'"
+            remedy = f"which may be in {extra('filters')}"
         if not h5py.h5z.filter_avail(code):
             raise DataError(
                 f"{label(dataset)} needs the HDF5 filter {_filter_name(dataset, position)}, {remedy}"
             )
+
+
+def _raw_files(dataset: h5py.Dataset) -> Iterator[str]:
+    """The files of a dataset with external storage, each checked to be long enough."""
+    left = dataset.size * dataset.id.get_type().get_size()
+    for name, offset, size in dataset.external or ():
+        path = os.path.join(os.fsdecode(dataset.id.get_access_plist().get_efile_prefix()), name)
+        size = min(size, left)
+        if size and not (os.path.isfile(path) and os.path.getsize(path) >= offset + size):
+            raise DataError(f"{label(dataset)} is stored in {path}, which is missing or truncated")
+        left -= size
+        yield path
 
 
 def _is_standard(kind: Any, dtype: np.dtype[Any]) -> bool:

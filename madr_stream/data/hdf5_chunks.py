@@ -194,19 +194,22 @@ class Tiled(Sliced):
 
     def _tile(self, corner: Corner) -> Array:
         """A tile. One at an edge may be cut to the dataset's shape, or not."""
-        if self._filters is not None:
-            dataset = self._handle()
-            try:
-                skipped, data = dataset.id.read_direct_chunk(corner[self._order])
-            except (OSError, RuntimeError, ValueError, MemoryError):
-                pass  # never written: HDF5 supplies the fill value, or else reports the damage
-            else:
-                try:
-                    tile = self._unfilter(data, skipped).reshape(self._tile_shape[self._order])
-                except (zlib.error, ValueError, RuntimeError) as error:
-                    raise self._damaged(corner[0], error) from None
-                return tile.T if self._transposed else tile
-        return self._slice(tuple(slice(at, at + n) for at, n in zip(corner, self._tile_shape, strict=True)))
+        where = tuple(slice(at, at + n) for at, n in zip(corner, self._tile_shape, strict=True))
+        if self._filters is None:
+            return self._slice(where)
+        dataset = self._handle()
+        try:
+            skipped, data = dataset.id.read_direct_chunk(corner[self._order])
+        except (OSError, RuntimeError, ValueError, MemoryError):
+            return self._slice(where)  # never written: HDF5 supplies the fill value, or reports the damage
+        at_edge = any(part.stop > size for part, size in zip(where, self.shape, strict=True))
+        if self._filters and at_edge and len(data) == self._tile_bytes:
+            return self._slice(where)  # a writer may leave these unfiltered, which their mask does not show
+        try:
+            tile = self._unfilter(data, skipped).reshape(self._tile_shape[self._order])
+        except (zlib.error, ValueError, RuntimeError) as error:
+            raise self._damaged(corner[0], error) from None
+        return tile.T if self._transposed else tile
 
     def _unfilter(self, data: Any, skipped: int) -> Array:
         for position, code in reversed(list(enumerate(self._filters or ()))):

@@ -126,7 +126,7 @@ class _Finder:
         return first
 
     def optional(self, text: str | None) -> int | None:
-        return self.one(text) if text and self.all(text) else None
+        return self.one(text) if text is not None and self.all(text) else None
 
     def several(self, texts: Sequence[str]) -> list[int]:
         found = [self.optional(text) for text in texts]
