@@ -13,8 +13,6 @@ class Function:
     mean: Array | None
     records: Array
     level: float
-    @property
-    def level_step(self) -> float: ...
     def __init__(
         self,
         level: float,

@@ -77,10 +77,6 @@ cdef class Function:
     def level(self, double value):
         self.state.level = value
 
-    @property
-    def level_step(self):
-        return self.state.level_step
-
     cdef void open(self, Window window):
         self.state.offset = 0 if self.mean is None else self.coef @ self.mean
         if self.coef is not None:

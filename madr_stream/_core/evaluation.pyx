@@ -75,7 +75,7 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
     cdef double[:, ::1] products = np.empty((n_vectors, MAX_BLOCK))
     cdef double[:, ::1] factors = np.zeros((n_vectors, MAX_BLOCK))
     cdef double[MAX_BLOCK] ones, no_widths, no_masses, soft_pulls
-    cdef double one = 1, zero = 0, distance, reach, soft_mass
+    cdef double one = 1, zero = 0, distance, reach, leverage, soft_mass
     cdef double *residuals
     cdef double *widths
     cdef double *pulls
@@ -127,7 +127,8 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
                     )
                     reach = head.band
                     if head.probe_vector >= 0:
-                        reach += fabs(products[head.probe_vector, i] + head.probe_intercept)
+                        leverage = (products[head.probe_vector, i] + head.probe_intercept) ** 2
+                        reach *= 1 + leverage * leverage
                     if (distance < reach or widths[i] < head.width_band) and weights[i] > 0:
                         distance /= reach
                         if widths[i] < head.width_band:

@@ -1,6 +1,8 @@
 # distutils: extra_compile_args = -fassociative-math -fno-signed-zeros
 """Kernel values between a block of rows and the landmarks."""
 
+import numpy as np
+
 from libc.math cimport rint
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
@@ -14,6 +16,7 @@ cdef extern from *:
 
 # The floor keeps squares of kernel values clear of subnormal numbers, which are slow.
 cdef double LOWEST_EXPONENT = -300, HIGHEST_EXPONENT = 0
+cdef double FAR_EXPONENT = -1e5
 
 cdef union Bits:
     double real
@@ -63,6 +66,19 @@ cdef multiversioned dense_row_term(const double* row, Py_ssize_t size, const dou
     out[0] = total
 
 
+cdef multiversioned direct_exponents(const double* row, Py_ssize_t d, const double* quadratic,
+                                     const double* products, Py_ssize_t m, exclusive out) noexcept nogil:
+    """The RBF exponents from differences, for a row so far from the centre that products would cancel."""
+    cdef Py_ssize_t j, k
+    cdef double to_landmark, difference
+    memset(out, 0, m * sizeof(double))
+    for j in range(d):
+        to_landmark = -0.5 / quadratic[j] if quadratic[j] else 0
+        for k in range(m):
+            difference = row[j] - products[j * m + k] * to_landmark
+            out[k] += quadratic[j] * difference * difference
+
+
 cdef class KernelExpansion(Expansion):
     """Feature k of row x is 2^t, or t^degree for a positive degree, where
 
@@ -71,7 +87,7 @@ cdef class KernelExpansion(Expansion):
     With dense `products`, z = x - centre. With a CSR one, z = x, and the rows must be CSR too.
     """
 
-    cdef const double[::1] centre, quadratic, linear, landmark_terms, products
+    cdef const double[::1] centre, quadratic, linear, landmark_terms, products, zeros
     cdef const int64_t[::1] product_starts, product_landmarks
     cdef int degree
     cdef readonly bint sparse
@@ -80,6 +96,7 @@ cdef class KernelExpansion(Expansion):
         self.centre, self.quadratic, self.linear = centre, quadratic, linear
         self.landmark_terms, self.degree = landmark_terms, degree
         n_columns, self.n_features = products.shape
+        self.zeros = np.zeros(self.n_features)
         self.sparse = hasattr(products, "indptr")
         self.block_rows = 32
         if self.sparse:
@@ -111,4 +128,8 @@ cdef class KernelExpansion(Expansion):
                         row[self.product_landmarks[entry]] += value * self.products[entry]
             else:
                 dense_row_term(scratch + i * d, d, &self.quadratic[0], &self.linear[0], &row_term)
+                if self.degree == 0 and row_term < FAR_EXPONENT:
+                    direct_exponents(scratch + i * d, d, &self.quadratic[0], &self.products[0], m, row)
+                    finish(row, m, 0, &self.zeros[0], 0)
+                    continue
             finish(row, m, row_term, &self.landmark_terms[0], self.degree)

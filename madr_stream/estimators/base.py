@@ -23,7 +23,7 @@ from ..output import Path
 from ..preparation import FeatureSettings
 from ..progress import Monitor, ProgressBar
 from ..resources import Resources
-from ..training import SolverSettings
+from ..training import DEFAULT_PASSES, SolverSettings
 from .compatibility import Regressor, not_fitted
 from .parameters import (
     COUNT,
@@ -241,7 +241,8 @@ def _warn_of_shortfall(model: Model) -> None:
 def shortfall(model: Model) -> str:
     """What to tell the user of a fit that did not converge."""
     summary = model.summary
+    capped = summary.passes >= (model.parameters["max_passes"] or DEFAULT_PASSES["dcd"])
     return (
         f"the fit stopped after {summary.passes} passes with a duality gap of {summary.duality_gap:.2g}, "
-        f"above tol={model.parameters['tol']:g}; raise max_passes or memory, or lower C"
+        f"above tol={model.parameters['tol']:g}; raise {'max_passes' if capped else 'tol'} or memory, or lower C"
     )

@@ -13,6 +13,7 @@ from ..errors import DataError
 
 # A landmark is dropped if the others explain all but this share of its kernel value with itself.
 RANK_TOLERANCE = 1e-11
+LARGEST_SPARSE_EXPONENT = 1e9
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Kernel:
             marks = self.landmarks.matrix().astype(np.float64)
             products = marks.multiply(cross).T.tocsr()
             squares, pull = marks.power(2) @ metric, metric * self.centre
+            if rbf and squares.max() > LARGEST_SPARSE_EXPONENT:
+                raise DataError(
+                    "sparse columns span too many kernel widths for accurate distances; lower gamma"
+                )
             poly_terms = pull @ self.centre - marks @ pull
         else:
             marks = self.landmarks.values - self.centre

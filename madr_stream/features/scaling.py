@@ -9,6 +9,7 @@ from scipy.linalg import blas, lapack
 from ..data.chunk import Array, Chunk
 from .moments import Moments
 
+LEAST_VARIANCE = 1e-290  # below this, squares underflow and a column counts as constant
 ALIKE, UNLIKE = 0.85, 0.75
 LEAST_TRUST = 1e-5  # for a column with one non-zero
 
@@ -27,7 +28,7 @@ class Scaling:
     def of(cls, mode: str, columns: Moments, target: Moments, linear: bool = True) -> "Scaling":
         if mode == "none":
             return cls(np.zeros_like(columns.mean), np.ones_like(columns.mean), 0.0, 1.0)
-        varies = columns.scatter > 0
+        varies = columns.scatter > LEAST_VARIANCE * columns.weight
         precision = np.divide(columns.weight, columns.scatter, out=np.zeros_like(columns.mean), where=varies)
         if mode == "auto":
             # By density, so that a rare indicator is not blown up; then to rows of about unit length.

@@ -70,7 +70,7 @@ class Walk(Windowed):
         if design.columns is not None:
             # A column that most batches lack takes the steps that are safe for a single row.
             rarity = np.exp(-design.columns.density * self._batch_rows)
-            single_row = prior + spread / design.weight * design.variances.sum()
+            single_row = prior + spread / design.weight * (design.variances @ rarity)
             damping = damping + rarity * single_row * self._rate * design.n_rows / self._batch_rows
         if covariance.ndim == 1:
             covariance += damping

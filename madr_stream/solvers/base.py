@@ -46,10 +46,16 @@ class Status:
     def offer(self, candidate: Candidate) -> None:
         if self.objective is None or candidate.objective < self.objective:
             self.theta, self.objective = candidate.theta, candidate.objective
+            if self._disproves(self.lower_bound):
+                self.lower_bound = 0.0
 
     def raise_bound(self, bound: float) -> None:
-        if bound > self.lower_bound:
+        if bound > self.lower_bound and not self._disproves(bound):
             self.lower_bound = bound
+
+    def _disproves(self, bound: float) -> bool:
+        """A bound above a known objective is a victim of rounding, and must not pass for a gap of zero."""
+        return self.objective is not None and bound > self.objective * (1 + 1e-11)
 
     def within(self, tol: float) -> bool:
         return self.gap is not None and self.gap <= tol

@@ -144,7 +144,7 @@ class Design:
         if self._gram_job is None:
             count, whitener = self.next_gram_rows, self.scaling.whitener
             # Whitening the sum costs less than whitening each row, but squares the condition number.
-            if whitener is not None and count > 2 * self.size and np.vdot(whitener, whitener) < 1e8:
+            if whitener is not None and count > 2 * self.size and _condition(self.scaling) < 1e8:
                 whitener = None
             origin = np.zeros(self.size) if self._sparse_products else self.stored_mean
             self._gram_job = GramJob(
@@ -229,3 +229,12 @@ def dense_features(features: FeatureMap, scaling: Scaling, chunk: Chunk) -> Arra
         matrix -= scaling.centre
         matrix *= scaling.multiplier
     return matrix
+
+
+def _condition(scaling: Scaling) -> float:
+    """About the condition number of the landmarks' kernel matrix, over their number."""
+    assert scaling.whitener is not None and scaling.factor is not None
+    return float(
+        np.vdot(scaling.whitener, scaling.whitener)
+        * np.einsum("ij,ij->i", scaling.factor, scaling.factor).max()
+    )

@@ -4,7 +4,7 @@ The rows are whitened by the objective's curvature plus a proximal term, which m
 nearly independent and covers losses with no squares. The proximal centre follows the model.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -15,7 +15,7 @@ from .._core.rows import Rows, Window
 from ..data.chunk import Array, Chunk
 from .base import Limits, Status
 from .design import CALL_COST, FLOP_COST, VALUE_COST, dense_features
-from .metric import Metric
+from .metric import ROUNDING, Metric
 from .problem import Point, Problem, Tangent
 
 SWEEPS_PER_MOVE = 3
@@ -117,6 +117,14 @@ class EdgeSolver:
         self._epsilon = max(problem.epsilon(point.tangent.theta), 0.0)
         self._proximity = 0.1 * hinge_curvature
         self._seed = problem.design.seed
+
+    def continue_from(self, duals: Sequence[Array]) -> None:
+        """Take over the duals of an earlier round that kept the same rows."""
+        for part, values in zip(self._parts, duals, strict=True):
+            part.records["dual"] = values
+
+    def duals(self) -> list[Array]:
+        return [part.records["dual"].copy() for part in self._parts]
 
     def solve(self, status: Status) -> Proposal | None:
         """Raise the status's lower bound, and propose a model unless the band proves too thin for one."""
@@ -246,6 +254,7 @@ class EdgeSolver:
         elif problem.loss.learns_epsilon:
             gradient[-1] -= mass_change.sum()
         value = old.value + dual_change @ facts["residual"] - mass_change @ facts["width"]
+        value -= ROUNDING * (abs(old.value) + np.abs(dual_change) @ np.abs(facts["residual"]))
         return Tangent(old.theta, float(value), gradient)
 
     def _row_sum(self, factors: Array) -> Array:

@@ -20,7 +20,7 @@ class Query:
     settings: dict[str, float]  # fields of HEAD
     coef: Array
     width_coef: Array | None = None
-    probe: Array | None = None  # a row's band widens by the size of its product with this
+    probe: Array | None = None  # a row's band is 1 + p^4 times as wide, for its product p with this
     wants_slopes: bool = True
     wants_soft_slope: bool = False
     wants_row_sum: bool = False

@@ -1,6 +1,7 @@
 """Curvature matrices on (w, b), and solves against them."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -8,6 +9,8 @@ from scipy.linalg import blas, lapack
 from .._core.sums import whiten
 from ..data.chunk import Array
 from .design import Design
+
+ROUNDING = 1e-14  # a generous share of a sum's terms
 
 
 class Metric:
@@ -92,7 +95,9 @@ def bounding_norm(design: Design, curvature: float, level: float) -> Callable[[A
     while design.gram is not None and curvature * design.gram.scatter.trace() > 1e-3:
         try:
             metric = Metric(design.mean, curvature * design.gram.scatter, level)
-            return lambda gradient: float(np.square(metric.whiten(gradient)).sum())
+            return partial(
+                _with_rounding, metric, np.sqrt(curvature * design.gram.scatter.diagonal().clip(0))
+            )
         except np.linalg.LinAlgError:
             curvature /= 1000
     mean = design.mean
@@ -104,3 +109,9 @@ def bounding_norm(design: Design, curvature: float, level: float) -> Callable[[A
         return float(across @ across) + along**2 * length / (1 + level * length)
 
     return without_spread
+
+
+def _with_rounding(metric: Metric, lengths: Array, gradient: Array) -> float:
+    """Each entry of the matrix may be off by a few roundings of the product of its columns' lengths."""
+    white = metric.whiten(gradient)
+    return float(white @ white + ROUNDING * (lengths @ np.abs(metric.unwhiten(white)[:-1])) ** 2)

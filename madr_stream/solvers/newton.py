@@ -85,7 +85,13 @@ class QuasiNewton:
             direction += (share - change @ direction / (step @ change)) * step
         return direction
 
-    def _precondition(self, gradient: Array) -> Array:
+    def random_direction(self, seed: int) -> Array:
+        """A change of the function that is as likely to move any row as a step's error is."""
+        white = np.random.default_rng(seed).standard_normal(self._problem.design.size + 1)
+        self._update_metrics()
+        return self._metrics[0].unwhiten(white)
+
+    def _update_metrics(self) -> None:
         problem, design, hinges = self._problem, self._problem.design, self.centre.hinge_curvature
         gram, built = self._built_for
         close = (problem.spread + built) / 2 <= problem.spread + hinges <= 2 * (problem.spread + built)
@@ -94,6 +100,10 @@ class QuasiNewton:
             self._metrics = [Metric.for_steps(design, problem.spread + hinges, problem.level + hinges)]
             if problem.loss.learns_width_function:
                 self._metrics.append(Metric.for_steps(design, hinges, hinges, problem.width_penalty))
+
+    def _precondition(self, gradient: Array) -> Array:
+        problem, design, hinges = self._problem, self._problem.design, self.centre.hinge_curvature
+        self._update_metrics()
         function, width = self._metrics[0].solve(gradient[problem.function]), gradient[problem.width]
         if problem.loss.learns_width_function:
             width = self._metrics[1].solve(width)

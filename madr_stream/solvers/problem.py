@@ -12,7 +12,7 @@ from ..data.chunk import Array
 from ..objective import Loss, best_shift
 from .design import Design, Gram
 from .evaluation import Answer, Edges, Query
-from .metric import bounding_norm
+from .metric import ROUNDING, bounding_norm
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,8 @@ class Problem:
         """A true lower bound on the optimum: the least that the Lagrangian can be, given its curvature."""
         if self._bound is None or self._bound[0] is not self.design.gram:
             self._bound = self.design.gram, bounding_norm(self.design, self.loss.curvature, self.level)
-        bound = tangent.value - self._bound[1](tangent.gradient[self.function]) / 2
+        fall = self._bound[1](tangent.gradient[self.function]) / 2
+        bound = tangent.value - fall - ROUNDING * fall
         slope = tangent.gradient[self.width]
         if self.loss.learns_width_function:
             bound -= slope @ slope / (2 * self.width_penalty)

@@ -25,6 +25,7 @@ from .start import EdgeProfile, first_guess
 
 SLACK_SHARE = 0.3  # of the tolerated gap, what the smoothing may use
 BRISK = 4  # a round that cuts the gap by less than this factor is slow
+PROBE_SIZE = 0.25
 PATIENT_ROUNDS = 40
 STALLED_ROUNDS = 100
 SETTLING_ROUNDS = 12
@@ -46,6 +47,7 @@ class _State:
     smoothing: float
     first_curvature: float
     gaps: list[float] = field(default_factory=list)  # relative, and above one while the bound is negative
+    objectives: list[float] = field(default_factory=list)
     radius: float = math.inf  # the longest step allowed
     since_finishing: float = 0.0  # the cost of the passes since DCD last ran
     since_gram: float = 0.0
@@ -60,10 +62,11 @@ class Rounds:
         kept_row_bytes += 300 + 3 * design.sample.nbytes / design.sample.n_rows
         self._most_kept = int(limits.memory / 2 / kept_row_bytes) if design.gram and problem.loss.cap else 0
         self._floor_pull: Array | None = None
+        self._all_duals: list[Array] = []  # once DCD keeps every row
 
     def run(self) -> Steps:
         problem, status, limits, design = self._problem, self._status, self._limits, self._problem.design
-        if status.theta is None:
+        if status.theta is None or self._is_wild(status.theta):
             status.theta = first_guess(problem)
             if self._starts_with_asgd():
                 walk = Walk(problem, status.theta, limits, 0)
@@ -91,6 +94,17 @@ class Rounds:
             if status.within(limits.tol) or (limits.settled and self._settle(last, trial, point)):
                 break
         self._publish(trial)
+
+    def _is_wild(self, warm_start: Array) -> bool:
+        """Whether it is far worse than no model, as after a change of units."""
+        problem = self._problem
+        if self._status.passes or not problem.loss.cap:
+            return False
+        function = warm_start[problem.function]
+        size = math.sqrt(max(problem.design.mean_square(function), 0)) + abs(
+            problem.epsilon(warm_start) - problem.loss.epsilon
+        )
+        return size > 10 * math.hypot(problem.design.y_mean, problem.design.y_deviation)
 
     def _begin(self, theta: Array) -> _Trial:
         """Set up the state, afresh or as `_publish` left it."""
@@ -121,6 +135,7 @@ class Rounds:
         bound = max(problem.lower_bound(tangent, status.objective) for tangent in tangents)
         status.raise_bound(bound)
         self._state.gaps.append(1 - (status.lower_bound or bound) / (status.objective or 1))
+        self._state.objectives.append(status.objective)
         self._state.since_finishing += problem.design.pass_cost
         self._state.since_gram += problem.design.pass_cost
 
@@ -130,15 +145,19 @@ class Rounds:
         # DCD aims at the true objective, so that is what judges its proposals.
         accepted = search.observe(seen, verdict=best_yet if trial.by_dcd else None)
         if trial.by_dcd and (self._rate() < BRISK or not accepted):
-            self._state.n_kept *= 2
+            self._keep_more()
         if point.edges is not None and (accepted or point.band == np.inf):
             curvature = min(search.centre.hinge_curvature, self._state.first_curvature)
-            proposal = EdgeSolver(problem, point, curvature, self._limits).solve(self._status)
+            solver = EdgeSolver(problem, point, curvature, self._limits)
+            if self._all_duals and point.band == np.inf:
+                solver.continue_from(self._all_duals)
+            proposal = solver.solve(self._status)
+            self._all_duals = solver.duals() if point.band == np.inf else []
             self._state.since_finishing = 0.0
             if proposal is not None:
                 self._floor_pull = proposal.floor_pull
                 return _Trial(proposal.theta, by_dcd=True)
-            self._state.n_kept *= 2
+            self._keep_more()
         centre = search.centre
         if self._needs_newton():
             return self._switch_to_newton()
@@ -153,6 +172,9 @@ class Rounds:
         if distance > self._state.radius:
             step, distance = step * (self._state.radius / distance), self._state.radius
         return _Trial(centre.theta + step, distance=distance, failed_step=failed_step)
+
+    def _keep_more(self) -> None:
+        self._state.n_kept = min(2 * self._state.n_kept, self._problem.design.n_rows)
 
     def _step(self) -> Generator[Summed, Any, Array]:
         problem, status, centre = self._problem, self._status, self._search.centre
@@ -190,10 +212,11 @@ class Rounds:
         )
 
     def _stalled(self) -> bool:
-        return (
-            len(self._state.gaps) > STALLED_ROUNDS
-            and self._state.gaps[-1] > 0.9 * self._state.gaps[-STALLED_ROUNDS]
-        )
+        """Whether neither the gap nor the objective has got anywhere in many rounds."""
+        gaps, objectives = self._state.gaps, self._state.objectives
+        if len(gaps) <= STALLED_ROUNDS or min(gaps[-STALLED_ROUNDS:]) < 0.9 * min(gaps[:-STALLED_ROUNDS]):
+            return False
+        return objectives[-1] > (1 - self._limits.tol / 10) * objectives[-STALLED_ROUNDS]
 
     def _settle(self, last: _Trial, trial: _Trial, point: Point) -> bool:
         """Whether a fit that needs no certificate may stop. If its steps have died down, take the last."""
@@ -246,18 +269,27 @@ class Rounds:
         band = profile.band(share)
         if self._state.smoothing > 8 * band:
             # Rows tied on the edge leave too thin a band. It takes room for all of them, or no DCD at all.
-            self._state.n_kept = 2 * count
+            self._keep_more()
             return {}
         if trial.distance > 3 * band:
             return {}
         keeping = {
             "band": band,
             "most_edges": min(int(1.25 * count), self._most_kept),
-            "probe": trial.failed_step,
+            "probe": self._probe(trial),
         }
         if problem.loss.learns_width_function:
             keeping["width_band"] = profile.width_band(share / 4)
         return keeping
+
+    def _probe(self, trial: _Trial) -> Array:
+        """A direction that is small on ordinary rows. Rows that it moves far are kept even far from the edge."""
+        problem = self._problem
+        directions = [self._search.random_direction(problem.design.seed + self._status.passes)]
+        if trial.failed_step is not None:
+            directions.append(trial.failed_step[problem.function])
+        sizes = [math.sqrt(max(problem.design.mean_square(each), 1e-200)) for each in directions]
+        return PROBE_SIZE * np.divide(directions, np.array(sizes)[:, None]).sum(axis=0)
 
     def _savings(self) -> float:
         """About the cost of the passes that DCD on the kept rows would save."""

@@ -5,7 +5,7 @@ columns that most rows share, on the mean prediction, on a learned epsilon and, 
 on every column. Their centres follow the model, with momentum (Shalev-Shwartz and Zhang 2014).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from scipy.linalg import blas
 
 from ..data.chunk import Array, Chunk
 from .base import Limits, Status, Steps
+from .evaluation import Answer, Query
 from .jobs import Windowed
 from .problem import Problem, Tangent
 from .scratch import copy_in_parts
@@ -43,7 +44,7 @@ class _Part:
         multiplier = design.scaling.multiplier
         self._prior, self._offset, self._mean = prior, offset, design.mean[:-1]
         self._unscale = np.divide(1, multiplier, out=np.zeros(design.size), where=multiplier > 0)
-        ridge = max(prior, pulls.rows * design.variances.sum())
+        ridge = pulls.ridge(design.variances, prior)
         self._weights = np.maximum(ridge, design.variances * pulls.column)
         # The columns that have a proximal term, and its share of their weights.
         self._pulled = slice(None) if ridge > prior else np.flatnonzero(self._weights > prior)
@@ -121,6 +122,16 @@ class _Pulls:
         column = stiffness * min(1 / COLUMN_SHARE, n_rows / 20)
         return cls(stiffness / ROW_SHARE, column, min(level, (1 + hinges) / 10), min(level, hinges / 10))
 
+    def ridge(self, variances: Array, prior: float) -> float:
+        """The weight on every column. A column with a larger weight of its own counts for no more than that."""
+        ridge = max(prior, self.rows * float(variances.sum()))
+        while ridge > prior:
+            lower = max(prior, self.rows * float(np.minimum(variances, ridge / self.column).sum()))
+            if lower > 0.9 * ridge:
+                break
+            ridge = lower
+        return ridge
+
 
 def _stiffness(problem: Problem) -> float:
     """About the second derivative of a typical row's loss."""
@@ -159,8 +170,11 @@ class RowSolver(Windowed):
     def run(self, most_passes: int) -> Steps:
         problem, status, tol, progress = self._problem, self._status, self._limits.tol, self._progress
         ceiling = problem.objective_at_zero
-        while status.passes < most_passes:
-            if status.passes < most_passes - 1 and not progress["check_due"]:
+        if status.theta is not None and status.objective is None and most_passes > 2:
+            # The duals cannot start from a model, but the fit need not end on a worse one.
+            yield from self._check(status.theta)
+        while status.passes < most_passes or status.objective is None:
+            if not (progress["check_due"] or (progress["sweeps"] and status.passes >= most_passes - 1)):
                 yield from self._sweep_all()
                 status.passes += 1
                 if progress["slack"] <= progress["foresight"] * tol * (status.objective or ceiling):
@@ -168,15 +182,19 @@ class RowSolver(Windowed):
                 near = progress["slack"] <= progress["foresight"] * tol * status.lower_bound
                 progress["check_due"] = near or not progress["sweeps"] % SWEEPS_BETWEEN_CHECKS
                 continue
-            theta = self._theta()
-            candidate = problem.candidate(theta, (yield problem.query(theta, 1.0, slopes=False)))
-            status.passes += 1
-            status.offer(candidate)
+            objective = yield from self._check(self._theta())
             status.raise_bound(self._lower_bound())
             if status.within(tol):
                 return
             progress["check_due"] = False
-            progress["foresight"] = min(progress["slack"] / (candidate.objective - status.lower_bound), 30.0)
+            progress["foresight"] = min(progress["slack"] / (objective - status.lower_bound), 30.0)
+
+    def _check(self, theta: Array) -> Generator[Query, Answer, float]:
+        problem, status = self._problem, self._status
+        candidate = problem.candidate(theta, (yield problem.query(theta, 1.0, slopes=False)))
+        status.passes = min(status.passes + 1, self._limits.max_passes)  # a single sweep gets its check free
+        status.offer(candidate)
+        return candidate.objective
 
     def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
         if not self._progress["sweeps"]:
