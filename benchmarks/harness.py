@@ -18,10 +18,11 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 
 
-def seconds(work, repeats=5, patience=3.0):
-    """The median time of `work()`. It is repeated only until `patience` seconds have gone."""
+def seconds(work, repeats=5, patience=3.0, before=lambda: None):
+    """The median time of `work()`, repeated until `patience` seconds have gone. `before()` is not timed."""
     times = []
     while len(times) < repeats and sum(times) < patience:
+        before()
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

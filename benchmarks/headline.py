@@ -1,7 +1,8 @@
 """The speed targets, each beside its peer."""
 
-import os
+import gzip
 import sys
+import warnings
 from functools import partial
 
 from sklearn.svm import NuSVR
@@ -66,8 +67,6 @@ def wide(scratch, **shape):
 
 
 def text(scratch, real):
-    import gzip
-
     import xgboost
 
     files = {"200,000 rows of `wide`": scratch / "wide.svm"}
@@ -76,23 +75,18 @@ def text(scratch, real):
         path = files[packed.name.split(".")[0]] = scratch / packed.stem
         path.write_bytes(gzip.decompress(packed.read_bytes()))
 
+    output = scratch / "converted.h5"
+
     def convert(path):
         with open_dataset(path) as dataset:
-            write_hdf5(dataset, scratch / "converted.h5", Resources.parse())
-        os.rename(
-            scratch / "converted.h5", scratch / f"converted-{next(numbers)}.h5"
-        )  # to free it is no part of it
+            write_hdf5(dataset, output, Resources.parse())
 
     for name, path in files.items():
-        numbers = iter(range(1000))
-        ours, peer = (
-            seconds(partial(convert, path)),
-            seconds(partial(xgboost.DMatrix, f"{path}?format=libsvm")),
-        )
+        ours = seconds(partial(convert, path), repeats=9, before=partial(output.unlink, missing_ok=True))
+        with warnings.catch_warnings(action="ignore"):
+            peer = seconds(partial(xgboost.DMatrix, f"{path}?format=libsvm"), repeats=9)
         speed = f"{path.stat().st_size / ours / 1e6:,.0f} MB/s"
         row(f"`convert` of LIBSVM text, {name}", *versus(ours, peer), speed, "XGBoost's loader")
-        for output in scratch.glob("converted-*.h5"):
-            output.unlink()
         options = "--lambda1", 0, "--lambda2", 0, "--epsilon", peers.EPSILON, "--scale", "none", "--tol", 1e-3
         ours, our_peak = command(*MADR_STREAM, "train", path, "-o", scratch / "text.madr", *options)
         options = "-q", "-s", 13, "-B", 1, "-e", 0.001, "-p", peers.EPSILON

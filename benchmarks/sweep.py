@@ -34,11 +34,8 @@ def run(scratch, real=None):
 def fit_case(name, X, y, weights=None, source=None, model=None, before=lambda: None):
     model = model or MADRRegressor()
 
-    def fit():
-        before()
-        model.fit(X, y, weights) if source is None else model.fit(source)
-
-    ours, peer = seconds(fit), seconds(partial(peers.sgd_epoch, X, y, weights))
+    fit = partial(model.fit, X, y, weights) if source is None else partial(model.fit, source)
+    ours, peer = seconds(fit, before=before), seconds(partial(peers.sgd_epoch, X, y, weights))
     passes = f"{model.n_passes_}{'' if model.converged_ else ', not converged'}"
     row(name, *versus(ours, peer), passes, f"{ours / peers.floor(X):.0f}", "one SGD epoch")
 

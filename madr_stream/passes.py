@@ -26,6 +26,12 @@ MAPPED_OVERSHOOT = 2 * MB  # the kernel may map a whole huge page at each end of
 OnRows = Callable[[int], None]
 
 
+def spare_memory(passes: "Passes") -> int:
+    """What the rows leave to others."""
+    memory = passes.resources.memory
+    return int(memory - min(1.5 * passes.nbytes + 8 * MB, DATA_SHARE * memory))
+
+
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController()

@@ -18,7 +18,7 @@ from .features.landmarks import FEWEST_ROWS_PER_MEAN, choose_landmarks
 from .features.mapping import FeatureMap
 from .features.moments import Moments
 from .features.scaling import Scaling
-from .passes import DATA_SHARE, Passes
+from .passes import DATA_SHARE, Passes, spare_memory
 from .resources import Resources
 from .solvers.design import Design
 from .solvers.jobs import Selection, Summed
@@ -153,7 +153,9 @@ def _prepare_kernel(
     else:
         kept = _all_features(passes, features, size, scalings[0].whitener if whitened else None)
     dataset = exits.enter_context(as_dataset(kept.values, kept.y, kept.weights, resources=passes.resources))
-    passes = exits.enter_context(Passes(dataset, passes.resources, passes.on_rows))
+    passes = exits.enter_context(
+        Passes(dataset, replace(passes.resources, memory=spare_memory(passes)), passes.on_rows)
+    )
     few = slice(0, max(SAMPLE_ROWS * 128 // size, 512))
     sample = Sample(
         kept.take(sample.numbers[few]), sample.numbers[few], sample.priorities[few], sample.threshold

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .errors import ParameterError
-from .passes import DATA_SHARE, Passes
+from .passes import Passes, spare_memory
 from .preparation import matrix_bytes
 from .solvers.asgd import average_descent
 from .solvers.base import Limits, Status, Steps
@@ -49,7 +49,7 @@ def solve(
     limits = Limits(
         settings.tol,
         settings.max_passes or DEFAULT_PASSES[settings.solver],
-        (1 - DATA_SHARE) * resources.memory / len(problems),
+        spare_memory(passes) / len(problems),
         resources.threads,
         passes.in_parallel,
         windows=passes.has_windows,

@@ -106,3 +106,17 @@ def test_wide_landmarks_stay_sparse_and_survive_saving(tmp_path):
 def test_landmarks_that_cannot_fit_are_refused_with_the_figure():
     with pytest.raises(ValueError, match=r"5,000 landmarks needs memory=\d+MB"):
         MADRRegressor(kernel="rbf", n_components=5000, memory="100MB").fit(*curved(6000))
+
+
+def test_distances_stay_accurate_between_far_clusters():
+    X, y = curved(300)
+    X = np.round(X * 1024) / 1024
+    near, far = (X + apart * (np.arange(300) % 3)[:, None] * (np.arange(4) == 0) for apart in (64, 2.0**27))
+    model = MADRRegressor(kernel="rbf", gamma=1, scale="none", tol=1e-7)
+    np.testing.assert_allclose(model.fit(far, y).predict(far), model.fit(near, y).predict(near), atol=2e-3)
+
+
+def test_a_polynomial_kernel_takes_raw_units():
+    X, y = curved(2000)
+    model = MADRRegressor(kernel="poly", gamma=1, scale="none", n_components=20, tol=1e-2)
+    assert model.fit(300 * X + 3000, y).score(300 * X + 3000, y) > 0

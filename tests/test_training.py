@@ -7,6 +7,8 @@ import scipy.sparse as sp
 
 from madr_stream import PINSVR, TPISVR, ConvergenceWarning, MADRRegressor, TwinSVR
 from madr_stream.solvers import rounds
+from madr_stream.solvers.base import Status
+from madr_stream.solvers.problem import Candidate
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -66,6 +68,36 @@ def test_a_wide_model_ignores_a_timestamp_and_units():
     plain, raw = sp.hstack([X, time]).tocsr(), sp.hstack([X * 1e5, time + 1.7e12]).tocsr()
     first, second = (MADRRegressor(tol=1e-7).fit(rows, y).predict(rows) for rows in (plain, raw))
     assert distance(first, second, y) < 0.002
+
+
+@pytest.mark.parametrize("solver", ["dcd", "asgd"])
+def test_one_large_column_does_not_hold_back_a_wide_fit(solver):
+    X, y = wide()
+    padded = sp.hstack([X, 100 * np.random.default_rng(0).normal(3, size=(len(y), 1))]).tocsr()
+    plain, model = (MADRRegressor(scale="none", solver=solver).fit(rows, y) for rows in (X, padded))
+    assert model.n_passes_ <= 2 * plain.n_passes_
+    assert model.score(padded, y) > plain.score(X, y) - 0.02
+
+
+def test_rows_that_outweigh_all_others_converge_in_little_memory():
+    random = np.random.default_rng(0)
+    X = random.standard_cauchy((150_000, 20))
+    y = X @ random.normal(size=20) + random.normal(size=len(X))
+    model = MADRRegressor(memory="16MB", lambda1=0, lambda2=0, epsilon=0).fit(X, y)
+    assert np.median(np.abs(model.predict(X) - y)) < 0.8
+
+
+def test_a_warm_start_in_other_units_costs_nothing():
+    X, y = awkward(5000)
+    model = MADRRegressor(warm_start=True).fit(X, y * 1e6)
+    assert model.fit(X, y).n_passes_ == MADRRegressor().fit(X, y).n_passes_
+
+
+def test_a_bound_above_the_objective_is_no_certificate():
+    status = Status(lower_bound=2.0)
+    status.offer(Candidate(np.zeros(1), 1.0))
+    status.raise_bound(1.001)
+    assert status.gap == 1
 
 
 def test_a_rare_column_with_a_tiny_value_throws_no_prediction():

@@ -244,5 +244,6 @@ def shortfall(model: Model) -> str:
     capped = summary.passes >= (model.parameters["max_passes"] or DEFAULT_PASSES["dcd"])
     return (
         f"the fit stopped after {summary.passes} passes with a duality gap of {summary.duality_gap:.2g}, "
-        f"above tol={model.parameters['tol']:g}; raise {'max_passes' if capped else 'tol'} or memory, or lower C"
+        f"above tol={model.parameters['tol']:g}; "
+        f"raise {'max_passes' if capped else 'tol'} or memory, or lower C"
     )

@@ -48,8 +48,13 @@ class EdgeCurvature(Summed):
         return sum(results[1:], results[0])
 
 
-def newton_step(problem: Problem, edge_curvature: Array, gradient: Array, radius: float) -> Array:
-    """Damped, as far as it takes to move the margins by no more than `radius` in the mean."""
+def newton_step(
+    problem: Problem, edge_curvature: Array, gradient: Array, radius: float
+) -> tuple[Array, float]:
+    """Damped, as far as it takes to move the margins by no more than `radius` in the mean.
+
+    Also gives the gain that the undamped step promises.
+    """
     design, size = problem.design, len(gradient)
     spread, level = np.zeros((2, design.size + 2, design.size + 2))
     spread[:-2, :-2], level[:-1, :-1] = design.covariance(1.0), np.outer(design.mean, design.mean)
@@ -57,9 +62,11 @@ def newton_step(problem: Problem, edge_curvature: Array, gradient: Array, radius
     hessian[np.diag_indices(design.size + 1)] += 1
     movement = spread + level
     movement[-1, -1] = 1
-    damping = 1e-12 * edge_curvature[-1, -1] + 1e-9
+    damping, gain = 1e-12 * edge_curvature[-1, -1] + 1e-9, 0.0
     while True:
         step, failed = lapack.dposv((hessian + damping * movement)[:size, :size], -gradient)[1:]
-        if not failed and step @ movement[:size, :size] @ step <= radius**2:
-            return step
-        damping = 4 * damping
+        if not failed:
+            gain = gain or -float(step @ gradient) / 2
+            if step @ movement[:size, :size] @ step <= radius**2:
+                return step, gain
+        damping *= 4

@@ -37,7 +37,7 @@ class _Trial:
 
     theta: Array
     failed_step: Array | None = None  # the rows that it moved most are worth keeping
-    by_dcd: bool = False
+    exact: bool = False  # whether it aims at the true objective, which then judges it, or at the smoothed one
     distance: float = 0.0  # how far a quasi-Newton step moved the predictions
 
 
@@ -60,7 +60,8 @@ class Rounds:
         design = problem.design
         kept_row_bytes = 8.0 * design.size * (1 + problem.loss.learns_width_function)
         kept_row_bytes += 300 + 3 * design.sample.nbytes / design.sample.n_rows
-        self._most_kept = int(limits.memory / 2 / kept_row_bytes) if design.gram and problem.loss.cap else 0
+        room = 0.6 * max(limits.memory - 48 * design.size**2, 0)  # beside the square matrices
+        self._most_kept = int(room / kept_row_bytes) if design.gram and problem.loss.cap else 0
         self._floor_pull: Array | None = None
         self._all_duals: list[Array] = []  # once DCD keeps every row
 
@@ -80,6 +81,9 @@ class Rounds:
                 job = design.gram_job()
                 design.set_gram(job, (yield job))
                 state.since_gram = 0.0
+                if design.gram_is_exact and not status.lower_bound:
+                    # The first guess may have missed a few rows that outweigh all the others.
+                    trial = _Trial(first_guess(problem), exact=True)
             keeping = self._keeping(trial)
             band = keeping.get("band", 0.0)
             if band:
@@ -124,7 +128,7 @@ class Rounds:
         self._status.arrays = self._search.state() | {
             name: each for name, each in own.items() if each is not None
         }
-        self._status.rounds = {"state": vars(self._state), "trial": (trial.by_dcd, trial.distance)}
+        self._status.rounds = {"state": vars(self._state), "trial": (trial.exact, trial.distance)}
 
     def _record(self, point: Point) -> None:
         problem, status = self._problem, self._status
@@ -142,9 +146,8 @@ class Rounds:
     def _next_trial(self, trial: _Trial, point: Point) -> Generator[Summed, Any, _Trial]:
         problem, search, seen = self._problem, self._search, self._observation(point)
         best_yet = point.candidate.objective == self._status.objective
-        # DCD aims at the true objective, so that is what judges its proposals.
-        accepted = search.observe(seen, verdict=best_yet if trial.by_dcd else None)
-        if trial.by_dcd and (self._rate() < BRISK or not accepted):
+        accepted = search.observe(seen, verdict=best_yet if trial.exact else None)
+        if trial.exact and (self._rate() < BRISK or not accepted):
             self._keep_more()
         if point.edges is not None and (accepted or point.band == np.inf):
             curvature = min(search.centre.hinge_curvature, self._state.first_curvature)
@@ -156,14 +159,14 @@ class Rounds:
             self._state.since_finishing = 0.0
             if proposal is not None:
                 self._floor_pull = proposal.floor_pull
-                return _Trial(proposal.theta, by_dcd=True)
+                return _Trial(proposal.theta, exact=True)
             self._keep_more()
         centre = search.centre
         if self._needs_newton():
             return self._switch_to_newton()
         if accepted:
-            step, failed_step = (yield from self._step()), None
-            self._sharpen(point, expected_gain=-(step @ centre.gradient) / 2)
+            (step, expected_gain), failed_step = (yield from self._step()), None
+            self._sharpen(point, expected_gain)
         else:
             step, failed_step = search.shorter_step(seen), trial.theta - centre.theta
         distance = math.sqrt(max(problem.design.mean_square(step[problem.function]), 0))
@@ -176,10 +179,12 @@ class Rounds:
     def _keep_more(self) -> None:
         self._state.n_kept = min(2 * self._state.n_kept, self._problem.design.n_rows)
 
-    def _step(self) -> Generator[Summed, Any, Array]:
+    def _step(self) -> Generator[Summed, Any, tuple[Array, float]]:
+        """A step from the centre, and what a step of any length could gain."""
         problem, status, centre = self._problem, self._status, self._search.centre
         if not self._state.newton or status.passes + 1 >= self._limits.max_passes:
-            return self._search.step()
+            step = self._search.step()
+            return step, -float(step @ centre.gradient) / 2
         curvature = yield EdgeCurvature(problem, centre.theta, centre.smoothing)
         status.passes += 1
         return newton_step(
@@ -283,7 +288,7 @@ class Rounds:
         return keeping
 
     def _probe(self, trial: _Trial) -> Array:
-        """A direction that is small on ordinary rows. Rows that it moves far are kept even far from the edge."""
+        """A direction that is small on ordinary rows. Those that it moves far are kept from further off."""
         problem = self._problem
         directions = [self._search.random_direction(problem.design.seed + self._status.passes)]
         if trial.failed_step is not None:

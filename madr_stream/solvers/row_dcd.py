@@ -47,7 +47,7 @@ class _Part:
         ridge = pulls.ridge(design.variances, prior)
         self._weights = np.maximum(ridge, design.variances * pulls.column)
         # The columns that have a proximal term, and its share of their weights.
-        self._pulled = slice(None) if ridge > prior else np.flatnonzero(self._weights > prior)
+        self._pulled: slice | Array = slice(None) if ridge > prior else np.flatnonzero(self._weights > prior)
         self._lag = 1 - prior / self._weights[self._pulled]
         self._most_momentum = (np.sqrt(ridge) - np.sqrt(prior)) / (np.sqrt(ridge) + np.sqrt(prior))
         self._level_proximity = pulls.level
@@ -56,7 +56,7 @@ class _Part:
         self._bias_step = self._mean * self.metric if self._mean.any() else None
         self._bias_norm = self.level_step
         if self._bias_step is not None:
-            self._bias_norm += self._mean @ (self._mean / self._weights)
+            self._bias_norm += float(self._mean @ (self._mean / self._weights))
         self.metric *= multiplier
         self.coef = np.zeros(design.size)
         self.centres = np.zeros((2, len(self._lag)))  # the proximal centre, and the last coefficients
@@ -123,7 +123,7 @@ class _Pulls:
         return cls(stiffness / ROW_SHARE, column, min(level, (1 + hinges) / 10), min(level, hinges / 10))
 
     def ridge(self, variances: Array, prior: float) -> float:
-        """The weight on every column. A column with a larger weight of its own counts for no more than that."""
+        """The weight on every column. One with a larger weight of its own counts for no more than that."""
         ridge = max(prior, self.rows * float(variances.sum()))
         while ridge > prior:
             lower = max(prior, self.rows * float(np.minimum(variances, ridge / self.column).sum()))
