@@ -29,6 +29,7 @@ SAMPLE_VALUES = 1 << 20  # for a kernel
 MOST_LANDMARKS = 46_000  # LAPACK counts a matrix's elements in 32 bits
 COLUMN_BYTES = 200  # the vectors that a fit keeps, for each column; each thread adds THREAD_COLUMN_BYTES
 THREAD_COLUMN_BYTES = 64
+FUNCTION_COLUMN_BYTES = 64
 SQUARE_MATRICES = 6  # how many a fit with a Gram matrix holds at once; each thread adds one
 
 
@@ -41,6 +42,7 @@ class FeatureSettings:
     coef0: float = 1.0
     n_components: int = 1000
     seed: int = 0
+    n_functions: int = 1  # held at once: sides and their widths, and for ASGD the average of each
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,10 @@ def require_memory(
     row_bytes: float,
     n_selections: int = 1,
 ) -> None:
-    column_bytes = d * (COLUMN_BYTES + THREAD_COLUMN_BYTES * resources.threads * n_selections)
-    resources.require(column_bytes, f"a fit of {d:,} features")
+    surveying = 60 + THREAD_COLUMN_BYTES * resources.threads * n_selections
+    column_bytes = d * max(surveying, 130 + FUNCTION_COLUMN_BYTES * settings.n_functions)
+    rows_held = min(n_rows * row_bytes, column_bytes * DATA_SHARE / (1 - DATA_SHARE))
+    resources.require(column_bytes + rows_held, f"a fit of {d:,} features")
     if settings.kernel != "linear":
         count = min(settings.n_components, n_rows)
         needed = matrix_bytes(count, resources.threads) + 8 * count * row_bytes + column_bytes

@@ -2,21 +2,37 @@ from ..data.chunk import Array
 from .rows import Window
 
 class Iterate:
-    coef: Array
-    coef_sum: Array
     level: float
     level_sum: float
+    def __init__(self, level: float, level_inverse: float) -> None: ...
+    def coef_total(self, repeats: float) -> Array: ...
+
+class DenseIterate(Iterate):
     def __init__(
         self,
         level: float,
         level_inverse: float,
-        coef: Array | None = None,
-        penalty: float = 0,
-        multiplier: Array | None = None,
-        whitener: Array | None = None,
-        origin: Array | None = None,
-        mean: Array | None = None,
-        inverse: Array | None = None,
+        coef: Array,
+        penalty: float,
+        multiplier: Array,
+        origin: Array,
+        mean: Array,
+        inverse: Array,
+        whitener: Array | None,
+    ) -> None: ...
+
+class SparseIterate(Iterate):
+    def __init__(
+        self,
+        level: float,
+        level_inverse: float,
+        coef: Array,
+        penalty: float,
+        multiplier: Array,
+        origin: Array,
+        mean: Array,
+        inverse: Array,
+        idle: Array,
     ) -> None: ...
 
 def descend(

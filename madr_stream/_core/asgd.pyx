@@ -12,16 +12,25 @@ from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dsymv, dtrmv
 
 from .loss cimport Loss, Totals, score_rows
-from .rows cimport MAX_BLOCK, Block, Rows, Window, accumulate, multiply, part_of, read_ahead, weight_at
-from .vector cimport exclusive, multiversioned, prefetch_bytes, smaller
+from .rows cimport (
+    MAX_BLOCK, Block, Rows, Window, accumulate, column_at, multiply, part_of, read_ahead, weight_at,
+)
+from .vector cimport exclusive, multiversioned, prefetch, prefetch_bytes, smaller
 
 
-cdef multiversioned dot(const double* a, const double* b, Py_ssize_t size, double* out) noexcept nogil:
+cdef multiversioned sum_products(const double* a, const double* b, Py_ssize_t size,
+                                 double* out) noexcept nogil:
     cdef Py_ssize_t j
     cdef double total = 0
     for j in range(size):
         total += a[j] * b[j]
     out[0] = total
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
+    cdef double total = 0
+    sum_products(a, b, size, &total)
+    return total
 
 
 cdef multiversioned add_scaled(exclusive out, double factor, const double* other,
@@ -43,29 +52,77 @@ cdef multiversioned score(Loss loss, Py_ssize_t n, const double* y, const double
     score_rows(loss, n, y, weights, residuals, widths, pulls, masses, soft_pulls, totals)
 
 
-cdef class Iterate:
-    """The function coef . (features - mean) + level, with the penalty on its norm and its preconditioner.
+cdef struct Batch:
+    const Block* blocks
+    Py_ssize_t n_blocks
+    double spread  # scales its sums to all rows
+    double rate
+    double curvature  # along the planned step, as far as it has been added up
 
-    Features are stored values times `multiplier`, or times the lower triangular `whitener`. `origin` is
-    the mean in stored units. `inverse` is a matrix, or one row for a diagonal. A constant has no `coef`.
+
+cdef class Iterate:
+    """A constant, `level`; and the base of functions coef . (features - mean) + level.
+
+    Features are stored values times `multiplier`, and `origin` is the mean in stored units.
     """
 
-    cdef readonly double[::1] coef, coef_sum
     cdef readonly double level, level_sum
-    cdef const double[::1] multiplier, origin, mean
-    cdef const double[:, ::1] whitener, inverse
-    cdef double[::1] raw, slope, step
-    cdef double penalty, level_inverse, level_step
+    cdef double[::1] slope  # the batch's sum of pulls times stored rows
+    cdef const double* loaded
+    cdef double level_inverse, level_step
     cdef int size
 
-    def __init__(self, double level, double level_inverse, coef=None, double penalty=0, multiplier=None,
-                 whitener=None, origin=None, mean=None, inverse=None):
-        self.level, self.level_inverse, self.penalty = level, level_inverse, penalty
-        self.coef = np.zeros(0) if coef is None else coef.copy()
-        self.size = self.coef.shape[0]
+    def __init__(self, double level, double level_inverse):
+        self.level, self.level_inverse = level, level_inverse
+
+    def coef_total(self, double repeats):
+        """The sum of the coefficients over all steps, and of the last ones `repeats` times more."""
+        return np.zeros(0)
+
+    cdef double load_model(self) noexcept nogil:
+        """Point `loaded` at the coefficients on stored values, and return their intercept."""
+        return self.level
+
+    cdef double load_step(self) noexcept nogil:
+        return self.level_step
+
+    cdef void products(self, const Block* block, double* out) noexcept nogil:
+        if self.size:
+            multiply(block, self.loaded, out)
+        else:
+            memset(out, 0, block.n_rows * sizeof(double))
+
+    cdef double plan(self, Batch* batch, double pull, double level_slope) noexcept nogil:
+        """Choose a step, given the sum of the pulls. Return its first-order gain."""
+        self.level_step = -batch.rate * self.level_inverse * level_slope
+        return -level_slope * self.level_step
+
+    cdef void advance(self, double fraction) noexcept nogil:
+        self.level_sum += self.level
+        self.level += fraction * self.level_step
+
+
+cdef class DenseIterate(Iterate):
+    """Each step moves every coefficient. `inverse` is a matrix, or one row for a diagonal.
+
+    Features are also multiplied by the lower triangular `whitener`, if there is one.
+    """
+
+    cdef double[::1] coef, coef_sum, raw, step
+    cdef const double[::1] multiplier, origin, mean
+    cdef const double[:, ::1] whitener, inverse
+    cdef double penalty
+
+    def __init__(self, double level, double level_inverse, coef, double penalty, multiplier, origin, mean,
+                 inverse, whitener):
+        super().__init__(level, level_inverse)
+        self.coef, self.size, self.penalty = coef.copy(), len(coef), penalty
         self.coef_sum, self.raw, self.slope, self.step = np.zeros((4, self.size))
         self.multiplier, self.whitener, self.origin, self.mean = multiplier, whitener, origin, mean
-        self.inverse = inverse
+        self.inverse, self.loaded = inverse, &self.raw[0]
+
+    def coef_total(self, double repeats):
+        return np.add(self.coef_sum, np.multiply(repeats, self.coef))
 
     cdef void convert(self, double* out, const double* vector, char* transpose) noexcept nogil:
         cdef int one = 1
@@ -73,72 +130,156 @@ cdef class Iterate:
         if self.whitener is not None:
             dtrmv("U", transpose, "N", &self.size, <double*> &self.whitener[0, 0], &self.size, out, &one)
 
-    cdef double load(self, const double* coef, double level) noexcept nogil:
-        """Put a function into stored units, in `raw`, and return its intercept."""
-        cdef double offset = 0
-        if self.size:
-            self.convert(&self.raw[0], coef, "N")
-            dot(&self.raw[0], &self.origin[0], self.size, &offset)
-        return level - offset
+    cdef double load_model(self) noexcept nogil:
+        self.convert(&self.raw[0], &self.coef[0], "N")
+        return self.level - dot(&self.raw[0], &self.origin[0], self.size)
 
-    cdef void products(self, const Block* block, double* out) noexcept nogil:
-        if self.size:
-            multiply(block, &self.raw[0], out)
+    cdef double load_step(self) noexcept nogil:
+        self.convert(&self.raw[0], &self.step[0], "N")
+        return self.level_step - dot(&self.raw[0], &self.origin[0], self.size)
+
+    cdef double plan(self, Batch* batch, double pull, double level_slope) noexcept nogil:
+        cdef int one = 1, size = self.size
+        cdef double back = -batch.rate, zero = 0
+        cdef double *slope = &self.slope[0]
+        cdef double *step = &self.step[0]
+        cdef double bias = self.level - dot(&self.coef[0], &self.mean[0], size)
+        cdef double gain = Iterate.plan(self, batch, pull, level_slope + self.penalty * bias)
+        add_scaled(slope, -pull, &self.origin[0], size)
+        self.convert(step, slope, "T")
+        memset(slope, 0, size * sizeof(double))
+        add_scaled(slope, -batch.spread, step, size)
+        add_scaled(slope, self.penalty, &self.coef[0], size)
+        add_scaled(slope, -self.penalty * bias, &self.mean[0], size)
+        if self.inverse.shape[0] == size:
+            dsymv("U", &size, &back, <double*> &self.inverse[0, 0], &size, slope, &one, &zero, step, &one)
         else:
-            memset(out, 0, block.n_rows * sizeof(double))
-
-    cdef double plan(self, double spread, double pull, double level_slope, double rate,
-                     double* curvature) noexcept nogil:
-        """Choose a step from the batch's sums. Return its first-order gain; add the penalty's curvature.
-
-        `slope` holds the sum of pulls times rows, `pull` the sum of pulls, and `spread` scales to all rows.
-        """
-        cdef int one = 1
-        cdef double gain = 0, bias = 0, norm = 0, back = -rate, zero = 0
-        if self.size:
-            dot(&self.coef[0], &self.mean[0], self.size, &bias)
-        bias = self.level - bias
-        level_slope += self.penalty * bias
-        self.level_step = -rate * self.level_inverse * level_slope
-        if self.size:
-            add_scaled(&self.slope[0], -pull, &self.origin[0], self.size)
-            self.convert(&self.step[0], &self.slope[0], "T")
-            memset(&self.slope[0], 0, self.size * sizeof(double))
-            add_scaled(&self.slope[0], -spread, &self.step[0], self.size)
-            add_scaled(&self.slope[0], self.penalty, &self.coef[0], self.size)
-            add_scaled(&self.slope[0], -self.penalty * bias, &self.mean[0], self.size)
-            if self.inverse.shape[0] == self.size:
-                dsymv("U", &self.size, &back, <double*> &self.inverse[0, 0], &self.size, &self.slope[0], &one,
-                      &zero, &self.step[0], &one)
-            else:
-                times(&self.raw[0], &self.slope[0], &self.inverse[0, 0], self.size)
-                memset(&self.step[0], 0, self.size * sizeof(double))
-                add_scaled(&self.step[0], back, &self.raw[0], self.size)
-            dot(&self.slope[0], &self.step[0], self.size, &gain)
-            dot(&self.step[0], &self.step[0], self.size, &norm)
-            dot(&self.step[0], &self.mean[0], self.size, &bias)
-            curvature[0] += self.penalty * (norm + (self.level_step - bias) ** 2)
-            memset(&self.slope[0], 0, self.size * sizeof(double))
-        return -gain - level_slope * self.level_step
+            times(&self.raw[0], slope, &self.inverse[0, 0], size)
+            memset(step, 0, size * sizeof(double))
+            add_scaled(step, back, &self.raw[0], size)
+        gain -= dot(slope, step, size)
+        bias = self.level_step - dot(step, &self.mean[0], size)
+        batch.curvature += self.penalty * (dot(step, step, size) + bias * bias)
+        memset(slope, 0, size * sizeof(double))
+        return gain
 
     cdef void advance(self, double fraction) noexcept nogil:
-        self.level_sum += self.level
-        self.level += fraction * self.level_step
-        if self.size:
-            add_scaled(&self.coef_sum[0], 1, &self.coef[0], self.size)
-            add_scaled(&self.coef[0], fraction, &self.step[0], self.size)
+        Iterate.advance(self, fraction)
+        add_scaled(&self.coef_sum[0], 1, &self.coef[0], self.size)
+        add_scaled(&self.coef[0], fraction, &self.step[0], self.size)
 
 
-cdef inline double squared_change(Iterate iterate, const Block* blocks, Py_ssize_t n_blocks) noexcept nogil:
-    """The weighted sum of squares of what the planned step adds to the function, over a batch."""
+cdef struct Column:
+    double multiplier, origin, mean, inverse
+    double coef, lag  # the coefficient's sum over all steps is their number times `coef`, less `lag`
+    double last_step, change
+
+
+cdef class SparseIterate(Iterate):
+    """Each step moves only the batch's columns, with a diagonal `inverse`, and so costs its non-zeros.
+
+    A column then also gets the penalty and the centring of the steps that it sat out. It starts as if
+    it had sat out `idle` steps, which stands for those after its last.
+    """
+
+    cdef unsigned char[::1] table
+    cdef Column* columns
+    cdef double[::1] raw, raw_step
+    cdef int64_t[::1] moved
+    cdef Py_ssize_t n_moved, n_steps
+    cdef double penalty, offset, mean_product  # the products of the coefficients with origin and mean
+    cdef double step_offset, step_mean_product
+
+    def __init__(self, double level, double level_inverse, const double[::1] coef, double penalty,
+                 const double[::1] multiplier, const double[::1] origin, const double[::1] mean,
+                 const double[:, ::1] inverse, const double[::1] idle):
+        super().__init__(level, level_inverse)
+        self.size, self.penalty = coef.shape[0], penalty
+        self.raw, self.raw_step, self.slope = np.zeros((3, self.size))
+        self.table, self.moved = np.empty(self.size * sizeof(Column), np.uint8), np.empty(self.size, np.int64)
+        self.columns = <Column*> &self.table[0]
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.columns[j] = Column(
+                multiplier[j], origin[j], mean[j], inverse[0, j], coef[j], 0, -idle[j], 0
+            )
+            self.raw[j] = coef[j] * multiplier[j]
+        self.offset = dot(&self.raw[0], &origin[0], self.size)
+        self.mean_product = dot(&coef[0], &mean[0], self.size)
+
+    def coef_total(self, double repeats):
+        result = np.empty(self.size)
+        cdef double[::1] out = result
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            out[j] = (self.n_steps + repeats) * self.columns[j].coef - self.columns[j].lag
+        return result
+
+    cdef double load_model(self) noexcept nogil:
+        self.loaded = &self.raw[0]
+        return self.level - self.offset
+
+    cdef double load_step(self) noexcept nogil:
+        self.loaded = &self.raw_step[0]
+        return self.level_step - self.step_offset
+
+    cdef double plan(self, Batch* batch, double pull, double level_slope) noexcept nogil:
+        cdef double bias = self.level - self.mean_product, steps, slope, norm = 0
+        cdef double gain = Iterate.plan(self, batch, pull, level_slope + self.penalty * bias)
+        cdef Py_ssize_t b, k, j, first, count
+        cdef const Block* block
+        cdef Column* column
+        self.n_steps += 1
+        self.n_moved, self.step_offset, self.step_mean_product = 0, 0, 0
+        for b in range(batch.n_blocks):
+            block = &batch.blocks[b]
+            first, count = block.indptr[0], block.indptr[block.n_rows]
+            for k in range(first, count):
+                prefetch(&self.columns[column_at(block, min(k + 16, count - 1))].coef)
+                j = column_at(block, k)
+                column = &self.columns[j]
+                if column.last_step == self.n_steps:
+                    continue
+                # No more than would take the coefficient to zero.
+                steps = 1 / (batch.rate * column.inverse * self.penalty)
+                steps = smaller(steps, self.n_steps - column.last_step)
+                slope = steps * self.penalty * (column.coef - bias * column.mean)
+                slope -= batch.spread * column.multiplier * (self.slope[j] - steps * pull * column.origin)
+                column.last_step, column.change = self.n_steps, -batch.rate * column.inverse * slope
+                self.slope[j], self.raw_step[j] = 0, column.change * column.multiplier
+                self.moved[self.n_moved] = j
+                self.n_moved += 1
+                gain -= slope * column.change
+                norm += steps * column.change * column.change
+                self.step_offset += self.raw_step[j] * column.origin
+                self.step_mean_product += column.change * column.mean
+        batch.curvature += self.penalty * (norm + (self.level_step - self.step_mean_product) ** 2)
+        return gain
+
+    cdef void advance(self, double fraction) noexcept nogil:
+        cdef Py_ssize_t j, k
+        cdef Column* column
+        Iterate.advance(self, fraction)
+        self.offset += fraction * self.step_offset
+        self.mean_product += fraction * self.step_mean_product
+        for k in range(self.n_moved):
+            j = self.moved[k]
+            column = &self.columns[j]
+            column.coef += fraction * column.change
+            column.lag += self.n_steps * fraction * column.change
+            self.raw[j] = column.coef * column.multiplier
+
+
+cdef inline double squared_change(Iterate iterate, const Batch* batch) noexcept nogil:
+    """The weighted sum of squares of what the planned step adds to the function, scaled to all rows."""
     cdef double[MAX_BLOCK] change
-    cdef double total = 0, offset = iterate.load(&iterate.step[0], iterate.level_step)
+    cdef double total = 0, offset = iterate.load_step()
     cdef Py_ssize_t b, i
-    for b in range(n_blocks):
-        iterate.products(&blocks[b], change)
-        for i in range(blocks[b].n_rows):
-            total += weight_at(&blocks[b], i) * (change[i] + offset) * (change[i] + offset)
-    return total
+    for b in range(batch.n_blocks):
+        iterate.products(&batch.blocks[b], change)
+        for i in range(batch.blocks[b].n_rows):
+            total += weight_at(&batch.blocks[b], i) * (change[i] + offset) * (change[i] + offset)
+    return batch.spread * total
 
 
 cdef inline Block run_of(Window window, const int64_t[:, ::1] runs, Py_ssize_t run) noexcept nogil:
@@ -173,7 +314,8 @@ def descend(Window window, const int64_t[:, ::1] runs, Py_ssize_t n_batches, Ite
     cdef Block* block
     cdef Block coming
     cdef double[MAX_BLOCK] ones, residuals, widths, pulls, masses
-    cdef double gain, curvature
+    cdef double gain
+    cdef Batch sums
     cdef Totals totals
     for i in range(MAX_BLOCK):
         ones[i] = 1
@@ -183,8 +325,8 @@ def descend(Window window, const int64_t[:, ::1] runs, Py_ssize_t n_batches, Ite
             first = batch * n_runs // n_batches
             count = (batch + 1) * n_runs // n_batches - first
             memset(&totals, 0, sizeof(Totals))
-            loss.intercept = function.load(&function.coef[0], function.level)
-            loss.width = width.load(&width.coef[0], width.level)
+            loss.intercept = function.load_model()
+            loss.width = width.load_model()
             for b in range(count):
                 i = first + b
                 block, coming = &blocks[b], run_of(window, runs, min(i + 1, n_runs - 1))
@@ -200,15 +342,15 @@ def descend(Window window, const int64_t[:, ::1] runs, Py_ssize_t n_batches, Ite
                 if width.size:
                     accumulate(block, masses, &width.slope[0])
 
-            curvature = 0
+            sums = Batch(blocks, count, spread, rate, 0)
             gain = function.plan(
-                spread, loss.curvature * totals.residual + totals.dual,
-                -spread * totals.dual - mean_curvature * (y_mean - function.level), rate, &curvature,
+                &sums, loss.curvature * totals.residual + totals.dual,
+                -spread * totals.dual - mean_curvature * (y_mean - function.level),
             )
-            gain += width.plan(spread, totals.mass, width_cost - spread * totals.mass, rate, &curvature)
-            curvature += spread * (loss.curvature + hinge_curvature) * squared_change(function, blocks, count)
+            gain += width.plan(&sums, totals.mass, width_cost - spread * totals.mass)
+            sums.curvature += (loss.curvature + hinge_curvature) * squared_change(function, &sums)
             if width.size:
-                curvature += spread * hinge_curvature * squared_change(width, blocks, count)
-            gain = smaller(gain / curvature, 1) if curvature > 0 else 1
+                sums.curvature += hinge_curvature * squared_change(width, &sums)
+            gain = smaller(gain / sums.curvature, 1) if sums.curvature > 0 else 1
             function.advance(gain)
             width.advance(gain)

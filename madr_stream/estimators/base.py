@@ -190,11 +190,15 @@ class Estimator(Regressor):
             np.random.default_rng().integers(2**32) if self.random_state is None else self.random_state
         )
         kernel = self.kernel, self.gamma, int(self.degree), self.coef0, int(self.n_components)
-        features = FeatureSettings(self.scale, *kernel, seed)
+        losses = self._losses()
+        n_functions = sum(1 + loss.learns_width_function for loss in losses) * (
+            2 if self.solver == "asgd" else 1
+        )
+        features = FeatureSettings(self.scale, *kernel, seed, n_functions)
         solver = SolverSettings(self.solver, float(self.tol), self.max_passes)
         parameters = self.get_params()
         del parameters["checkpoint"]  # a path has no place in a saved model
-        return Recipe(self.kind, parameters, self._losses(), features, solver, self._level(), self.coverage)
+        return Recipe(self.kind, parameters, losses, features, solver, self._level(), self.coverage)
 
     def fitted_model(self) -> Model:
         if "model_" not in vars(self):

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from .._core.asgd import Iterate, descend
+from .._core.asgd import DenseIterate, Iterate, SparseIterate, descend
 from .._core.rows import Window
 from ..data.chunk import Array, Chunk
 from .base import Limits, Status, Steps
@@ -23,12 +23,17 @@ FEWEST_BATCHES = 64  # for one thread in one pass
 
 
 def average_descent(problem: Problem, status: Status, limits: Limits) -> Steps:
-    theta = first_guess(problem) if status.theta is None else status.theta
+    if status.theta is None:
+        status.theta = first_guess(problem)
     while status.passes < limits.max_passes:
-        walk = Walk(problem, theta, limits, status.passes)
-        yield walk
-        status.theta = theta = walk.average()
-        status.passes += 1
+        yield from walk_once(problem, status, limits)
+
+
+def walk_once(problem: Problem, status: Status, limits: Limits) -> Steps:
+    walk = Walk(problem, np.asarray(status.theta), limits, status.passes)
+    yield walk
+    status.theta = walk.average()
+    status.passes += 1
 
 
 class Walk(Windowed):
@@ -38,24 +43,34 @@ class Walk(Windowed):
         design = problem.design
         self._problem, self._theta, self.row_cost = problem, theta, 1.5 * design.row_cost
         self._random = np.random.default_rng([design.seed, number])
+        self._lazy = design.sparse and design.gram is None
         self._batch_rows = self._choose_batch_rows(limits)
         self._rate = (0.5 if design.gram is None else 0.25) / np.sqrt(1 + number)
         self._hinges = EdgeProfile(problem, theta).hinge_curvature if problem.loss.cap else 0.0
         n_lanes = max(1, min(limits.threads, design.n_rows // (FEWEST_BATCHES * self._batch_rows)))
-        self._parts = [self._part(theta[problem.function], problem.spread, problem.level, 1.0)]
+        if self._lazy:  # each thread has a copy of every column's state
+            n_lanes = max(
+                1,
+                min(
+                    n_lanes,
+                    int(design.n_rows * design.values_per_row / (8 * design.size)),
+                    int(limits.memory / (200 * design.size)),
+                ),
+            )
+        parts = [self._part(theta[problem.function], problem.spread, problem.level, 1.0)]
         if problem.loss.learns_width_function:
-            self._parts.append(self._part(theta[problem.width], 0.0, 0.0, problem.width_penalty))
+            parts.append(self._part(theta[problem.width], 0.0, 0.0, problem.width_penalty))
         else:
             level_inverse = 1 / self._hinges if problem.loss.learns_epsilon else 0.0
-            self._parts.append(partial(Iterate, problem.epsilon(theta), level_inverse))
-        self._lanes = [[make() for make in self._parts] for _ in range(n_lanes)]
+            parts.append(partial(Iterate, problem.epsilon(theta), level_inverse))
+        self._lanes = [[make() for make in parts] for _ in range(n_lanes)]
         self._n_batches = 0
 
     def _choose_batch_rows(self, limits: Limits) -> int:
         design = self._problem.design
         values = design.size if design.features.kernel else design.values_per_row
         # Enough rows to repay the preconditioner and, if there are plenty, as many as the cache holds.
-        repaying = design.size * (1 if design.gram is None else 2 * design.size) / (values + 4)
+        repaying = 0 if design.gram is None else 2 * design.size**2 / (values + 4)
         cached = min(design.n_rows / (256 * limits.threads), 32768 / (values + 4))
         rows = min(max(512, repaying, cached), design.n_rows / FEWEST_BATCHES)
         if design.features.kernel:
@@ -76,14 +91,17 @@ class Walk(Windowed):
             covariance += damping
         else:
             covariance.flat[:: design.size + 1] += damping + 1e-9 * covariance.diagonal().mean()
+        kind: Callable[..., Iterate] = partial(DenseIterate, whitener=scaling.whitener)
+        if self._lazy and design.columns is not None:
+            counts = design.columns.density * design.n_rows
+            kind = partial(SparseIterate, idle=design.n_rows / self._batch_rows / (counts + 1))
         return partial(
-            Iterate,
+            kind,
             float(design.mean @ function),
             1 / (prior + level),
             function[:-1],
             prior,
             scaling.multiplier,
-            scaling.whitener,
             design.stored_mean,
             design.mean[:-1],
             Metric(design.mean, covariance, level, prior).inverse(),
@@ -91,6 +109,8 @@ class Walk(Windowed):
 
     def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
         problem, design = self._problem, self._problem.design
+        if self._lazy:
+            window = [chunk.as_sparse() for chunk in window]
         rows = Window([design.features.rows(selected(chunk, design.selection)) for chunk in window])
         runs = _shuffled_runs(window, min(max(self._batch_rows // RUNS_PER_BATCH, 1), 256), self._random)
         n_rows = sum(chunk.n_rows for chunk in window)
@@ -109,22 +129,25 @@ class Walk(Windowed):
     def average(self) -> Array:
         problem = self._problem
         theta = problem.zeros()
-        theta[problem.function] = self._average([lane[0] for lane in self._lanes], self._parts[0]())
-        if problem.width_size:
-            theta[problem.width] = self._average([lane[1] for lane in self._lanes], self._parts[1]())
+        for where, iterates in zip(
+            (problem.function, problem.width), zip(*self._lanes, strict=True), strict=True
+        ):
+            if len(start := self._theta[where]):
+                theta[where] = self._average(iterates, start)
+        self._lanes = []  # the training loop holds this job until the next has been made
         if problem.loss.learns_epsilon:
             theta[-1] = max(theta[-1], 0.0)
         return theta
 
-    def _average(self, iterates: Sequence[Iterate], start: Iterate) -> Array:
+    def _average(self, iterates: Sequence[Iterate], start: Array) -> Array:
+        mean = self._problem.design.mean[: len(start) - 1]
         # The mean iterate lags by the distance walked times the steps that it takes to forget the start.
         lag = min(1 / self._rate, self._n_batches / len(iterates) / 4)
-        coef = sum(np.add(each.coef_sum, lag * np.subtract(each.coef, start.coef)) for each in iterates)
-        level = sum(each.level_sum + lag * (each.level - start.level) for each in iterates)
-        function = np.append(coef, level) / self._n_batches
-        if len(function) > 1:
-            function[-1] -= self._problem.design.mean[:-1] @ function[:-1]
-        return function
+        function = -lag * len(iterates) * start
+        for iterate in iterates:
+            coef = iterate.coef_total(lag)
+            function += np.append(coef, lag * iterate.level + iterate.level_sum - mean @ coef)
+        return function / self._n_batches
 
 
 def _shuffled_runs(window: Sequence[Chunk], length: int, random: np.random.Generator) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..data.chunk import Array
-from .asgd import Walk
+from .asgd import walk_once
 from .base import Limits, Status, Steps
 from .design import CALL_COST
 from .edge_curvature import EdgeCurvature, newton_step
@@ -70,10 +70,7 @@ class Rounds:
         if status.theta is None or self._is_wild(status.theta):
             status.theta = first_guess(problem)
             if self._starts_with_asgd():
-                walk = Walk(problem, status.theta, limits, 0)
-                yield walk
-                status.theta = walk.average()
-                status.passes += 1
+                yield from walk_once(problem, status, limits)
         trial, state = self._begin(status.theta), self._state
         while status.passes < limits.max_passes:
             self._publish(trial)
