@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import resource
@@ -17,7 +18,7 @@ from cli_helpers import NAMES, rows, write_csv, write_libsvm
 
 from madr_stream import MADRRegressor, load_model
 from madr_stream._core.decimal_text import format_rows
-from madr_stream.cli import COMMANDS
+from madr_stream.cli import COMMANDS, main
 from madr_stream.cli.options import flag
 from madr_stream.estimators import ESTIMATORS, Estimator
 from madr_stream.progress import ProgressBar
@@ -281,3 +282,13 @@ def test_the_bar_fills_once_a_pass(capsys):
         bar.pass_done(2, 0.0123)
     last = capsys.readouterr().err.split("\r")[-1]
     assert " 50%" in last and "passes 2, gap 1.2e-02" in last
+
+
+@pytest.mark.parametrize(
+    "options", ["--epsilon 0.1", "-C 0", "--model tsvr", "--model tpisvr", "--model pinsvr"]
+)
+def test_json_is_plain_for_every_model(options, tmp_path, capsys):
+    data = tmp_path / "data.svm"
+    data.write_text("".join(f"{row % 7} 1:{row % 5} 2:{row % 3}\n" for row in range(50)))
+    assert main(["train", str(data), "-o", str(tmp_path / "m.madr"), "--json", *options.split()]) == 0
+    assert json.loads(capsys.readouterr().out)["converged"] is True

@@ -75,7 +75,7 @@ def test_a_chunk_in_memory_is_fully_checked():
 def test_large_inputs_are_read_in_place():
     big = np.ones((30_000, 3), np.float32)
     matrix = sp.csr_array(big)
-    for given, values in ((big, big), (pd.DataFrame(big), big), (matrix, matrix.data)):
+    for given, values in ((big, big), (pd.DataFrame(big, copy=False), big), (matrix, matrix.data)):
         with as_dataset(given, resources=SMALL, need_target=False) as dataset:
             assert np.shares_memory(dataset.read(Span(5, 90)).values, values)
 

@@ -1,5 +1,7 @@
 """Properties of a fit: what must not change the model, and data that must not break it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import reference
@@ -111,6 +113,19 @@ def test_a_rare_column_with_a_tiny_value_throws_no_prediction():
     assert distance(other.predict(rescaled), model.predict(X), y) < 0.002
 
 
+def test_rare_columns_are_judged_by_their_neighbours_whatever_the_weights_unit():
+    random = np.random.default_rng(7)
+    indicators = sp.csr_matrix(
+        (np.ones(4000), random.integers(3000, size=4000), np.arange(4001)), (4000, 3000)
+    )
+    signed = sp.random(4000, 1500, density=0.0005, random_state=random, data_rvs=random.standard_normal)
+    X, y = sp.hstack([indicators, signed]).tocsr(), indicators @ random.normal(size=3000)
+    model = MADRRegressor(tol=1e-7).fit(X[:3000], y[:3000])
+    assert model.score(X[3000:], y[3000:]) > 0.35
+    light = MADRRegressor(C=8, lambda1=4, lambda2=4, tol=1e-7).fit(X[:3000], y[:3000], np.full(3000, 1 / 8))
+    assert distance(light.predict(X), model.predict(X), y) < 0.002
+
+
 @pytest.mark.parametrize("data", [awkward(60_000), wide()], ids=["tall", "wide"])
 @pytest.mark.parametrize("solver", ["dcd", "asgd"])
 def test_a_fit_repeats_exactly(data, solver):
@@ -218,9 +233,12 @@ def test_constant_and_empty_columns_get_no_weight():
         assert list(model.coef_[-2:]) == [0, 0]
 
 
-def test_a_fit_that_stops_short_says_by_how_much():
+@pytest.mark.parametrize(
+    "kind", [MADRRegressor, partial(MADRRegressor, epsilon=1.0), TwinSVR, TPISVR, PINSVR]
+)
+def test_a_fit_that_stops_short_says_by_how_much(kind):
     with pytest.warns(ConvergenceWarning, match=r"after 1 pass.* duality gap of .* above tol=1e-12"):
-        model = MADRRegressor(tol=1e-12, max_passes=1, C=100).fit(*awkward(5000))
+        model = kind(tol=1e-12, max_passes=1, C=100).fit(*awkward(5000))
     assert model.converged_ is False
 
 

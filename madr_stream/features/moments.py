@@ -16,6 +16,13 @@ class Moments:
     mean: Array
     scatter: Array  # the weighted sum of squared deviations: exactly zero for a constant column
     present: Array  # the weight of the values that are not zero
+    n_rows: int = 0  # that have any weight
+    fractional: bool = False  # whether any weight is not a whole number
+
+    @property
+    def counts(self) -> Array:
+        """About how many rows have a non-zero in each column. Whole weights stand for repeated rows."""
+        return self.present * (self.n_rows / self.weight) if self.fractional else self.present
 
     @property
     def variance(self) -> Array:
@@ -34,6 +41,8 @@ class Moments:
             self.mean + step * (other.weight / weight),
             self.scatter + other.scatter + step**2 * (self.weight * other.weight / weight),
             self.present + other.present,
+            self.n_rows + other.n_rows,
+            self.fractional or other.fractional,
         )
 
 
@@ -45,10 +54,14 @@ class MomentSums:
         self._dense: Array | None = None
         self._sparse: Array | None = None
         self._dense_weight = self._sparse_weight = 0.0
+        self._n_rows, self._fractional = 0, False
 
     def add(self, chunk: Chunk) -> bool:
         """Add these rows. Returns False if a value is not finite, or too large to square."""
         weight = float(chunk.n_rows if chunk.weights is None else chunk.weights.sum())
+        self._n_rows += chunk.n_rows if chunk.weights is None else int(np.count_nonzero(chunk.weights))
+        if chunk.weights is not None and not self._fractional and self._n_columns > 1:
+            self._fractional = bool((chunk.weights != np.rint(chunk.weights)).any())
         if chunk.sparse:
             if self._sparse is None:
                 self._sparse = np.zeros((self._n_columns, 4))
@@ -73,7 +86,10 @@ class MomentSums:
             parts.append(_about(origin, self._dense_weight, first, second, present.copy()))
         if self._sparse is not None and self._sparse_weight:
             parts.append(self._sparse_moments(self._sparse, self._sparse_weight))
-        return reduce(Moments.__add__, parts) if parts else Moments(0.0, *np.zeros((3, self._n_columns)))
+        if not parts:
+            mean, scatter, present = np.zeros((3, self._n_columns))
+            return Moments(0.0, mean, scatter, present)
+        return replace(reduce(Moments.__add__, parts), n_rows=self._n_rows, fractional=self._fractional)
 
     @staticmethod
     def _sparse_moments(sums: Array, weight: float) -> Moments:

@@ -11,6 +11,7 @@ from .moments import Moments
 
 LEAST_VARIANCE = 1e-290  # below this, squares underflow and a column counts as constant
 ALIKE, UNLIKE = 0.85, 0.75
+NEIGHBOURS = 100  # on each side
 LEAST_TRUST = 1e-5  # for a column with one non-zero
 
 
@@ -62,19 +63,22 @@ class Scaling:
 
 
 def _distrust_rare_units(precision: Array, columns: Moments) -> None:
-    """Shrink columns with very few non-zeros, if values within a column tend to differ widely.
+    """Shrink columns with very few non-zeros, if the values within the columns near them differ widely.
 
     Such a column takes its unit from those few. Were they tiny by chance, a later ordinary value would throw
-    the prediction. The evidence is ratios within the other sparse columns, which no unit changes.
+    the prediction. The evidence is ratios within other sparse columns, which no unit changes.
     """
-    rare = np.flatnonzero((precision > 0) & (columns.present < 50) & (columns.density < 0.5))
-    if not len(rare):
+    counts, sparse = columns.counts, (precision > 0) & (columns.present < columns.weight / 2)
+    rare, witnesses = np.flatnonzero(sparse & (counts < 50)), np.flatnonzero(sparse & (counts > 1.5))
+    if not (len(rare) and len(witnesses)):
         return
-    witnesses = np.flatnonzero((precision > 0) & (columns.present >= 2) & (columns.density < 0.5))
-    count, total = columns.present[witnesses], columns.mean[witnesses] * columns.weight
+    count, total = counts[witnesses], columns.mean[witnesses] * columns.weight
     squares = columns.scatter[witnesses] + total * columns.mean[witnesses]
     # The mean product of two of a column's values over their mean square: 1 for indicators, about 0.9 for
     # tf-idf, 0.7 for values spread evenly from zero, and 0 for values of either sign.
-    likeness = np.mean((total**2 / squares - 1) / (count - 1)) if len(witnesses) else 1.0
-    distrust = np.clip((ALIKE - likeness) / (ALIKE - UNLIKE), 0, 1)
-    precision[rare] *= LEAST_TRUST ** (distrust / np.maximum(columns.present[rare], 1) ** 2)
+    likeness = (total**2 / squares * count / columns.present[witnesses] - 1) / (count - 1)
+    # Columns of one kind tend to stand together.
+    sums, place = np.append(0, np.cumsum(likeness)), np.searchsorted(witnesses, rare)
+    first, last = np.maximum(place - NEIGHBOURS, 0), np.minimum(place + NEIGHBOURS, len(witnesses))
+    distrust = np.clip((ALIKE - (sums[last] - sums[first]) / (last - first)) / (ALIKE - UNLIKE), 0, 1)
+    precision[rare] *= LEAST_TRUST ** (distrust / np.maximum(counts[rare], 1) ** 2)

@@ -58,4 +58,4 @@ class Status:
         return self.objective is not None and bound > self.objective * (1 + 1e-11)
 
     def within(self, tol: float) -> bool:
-        return self.gap is not None and self.gap <= tol
+        return self.gap is not None and bool(self.gap <= tol)

@@ -127,7 +127,7 @@ class Problem:
         """The model at `theta`, with its width moved as far as is needed, or known to help."""
         objective = self._squares(theta, answer) + answer.totals["hinge"]
         if self.width_size == 0:
-            return Candidate(theta, objective)
+            return Candidate(theta, float(objective))
         theta, edges = theta.copy(), answer.edges
         least = answer.totals["least_width"] if self.loss.learns_width_function else theta[-1]
         shift = max(-least, 0.0)
