@@ -13,11 +13,11 @@ test: .venv/test
 lint: .venv/lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(COMPILED)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint $(COMPILED)
 	$(BIN)/mypy
 
 bench: .venv/bench
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
 	rm -rf .venv build *.egg-info madr_stream/_core/*.so

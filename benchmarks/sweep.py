@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from sklearn.linear_model import Ridge
 
 from madr_stream import PINSVR, TPISVR, MADRRegressor, TwinSVR
@@ -25,8 +26,7 @@ def run(scratch, real=None):
     sparse_shapes()
     layouts_and_settings(scratch)
     if real:
-        for name, X, y in large_sets(real):
-            fit_case(name, X, y)
+        real_sets(real)
     predictions()
     commands(scratch)
 
@@ -48,20 +48,25 @@ def dense_shapes():
 def sparse_shapes():
     for n, d, draws in SPARSE_SHAPES:
         X, y = workloads.wide(n, d, draws, seed=draws)
-        model = MADRRegressor(**peers.SVR, tol=1e-3)
-        ours = seconds(partial(model.fit, X, y))
-        epochs = peers.linear_svr_epochs(
-            X, y, MADRRegressor(**peers.SVR, tol=1e-5).fit(X, y).objective_, 1e-3
-        )
-        peer = seconds(partial(peers.linear_svr, X, y, epochs))
-        name = f"sparse {n:,} × {d:,}, {X.nnz / n:.0f} a row, ε-SVR to 1e-3"
-        row(
-            name,
-            *versus(ours, peer),
-            model.n_passes_,
-            f"{ours / peers.floor(X):.0f}",
-            "LinearSVR to that excess",
-        )
+        sparse_case(f"sparse {n:,} × {d:,}, {X.nnz / n:.0f} a row", X, y)
+
+
+def sparse_case(name, X, y):
+    """One epoch of SGD is nowhere near the optimum here, so the peer is LinearSVR."""
+    model = MADRRegressor(**peers.SVR, tol=1e-3)
+    ours = seconds(partial(model.fit, X, y))
+    epochs = peers.linear_svr_epochs(X, y, MADRRegressor(**peers.SVR, tol=1e-5).fit(X, y).objective_, 1e-3)
+    peer = seconds(partial(peers.linear_svr, X, y, epochs))
+    row(name, *versus(ours, peer), model.n_passes_, f"{ours / peers.floor(X):.0f}", "LinearSVR, to 1e-3")
+
+
+def real_sets(folder):
+    for name, X, y in large_sets(folder):
+        if sp.issparse(X):
+            X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # as LinearSVR needs
+            sparse_case(name, X, (y - y.mean()) / y.std())
+        else:
+            fit_case(name, X, y)
 
 
 def layouts_and_settings(scratch):
