@@ -9,7 +9,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-import madr_stream  # noqa: F401 (loads the BLAS libraries)
+import scipy.linalg  # noqa: F401 (loads the BLAS libraries)
 
 PARTS = ("headline", "memory", "sweep", "streaming", "tuning", "cluster")
 

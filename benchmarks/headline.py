@@ -97,15 +97,29 @@ def text(scratch, real):
 
 def kernel():
     (X, y), (held, held_y) = workloads.curved(), workloads.curved(200_000, seed=1)
-    model, pipelines = MADRRegressor(kernel="rbf"), []
-    ours = seconds(partial(model.fit, X, y))
-    # Its first run also pays for fresh memory.
-    peer = min(seconds(lambda: pipelines.append(peers.nystroem_ridge(X, y)), repeats=1) for _ in range(2))
-    errors = [f"RMSE {rmse(each.predict(held), held_y):.4f}" for each in (model, pipelines[0])]
-    about = f"{errors[0]}; gap {model.duality_gap_:.0e}", f"Nystroem + Ridge, {errors[1]}"
-    row("`curved`, 1,000 landmarks", *versus(ours, peer), *about)
-    ours, peer = (seconds(partial(each.predict, held)) for each in (model, pipelines[0]))
+    # The error moves by a percent with the draw of the landmarks, so each side gets three.
+    models, pipelines, seeds = [], [], range(3)
+    ours = min(seconds(partial(fit_kernel, models, X, y, seed), repeats=1) for seed in seeds)
+    peer = min(seconds(partial(fit_peer, pipelines, X, y, seed), repeats=1) for seed in seeds)
+    errors = [
+        ", ".join(f"{rmse(each.predict(held), held_y):.4f}" for each in side) for side in (models, pipelines)
+    ]
+    row(
+        "`curved`, 1,000 landmarks",
+        *versus(ours, peer),
+        f"RMSE {errors[0]}",
+        f"Nystroem + Ridge, RMSE {errors[1]}",
+    )
+    ours, peer = (seconds(partial(side[0].predict, held)) for side in (models, pipelines))
     row("… predicting 200,000 rows", *versus(ours, peer), "", "Nystroem + Ridge")
+
+
+def fit_kernel(models, X, y, seed):
+    models.append(MADRRegressor(kernel="rbf", random_state=seed).fit(X, y))
+
+
+def fit_peer(pipelines, X, y, seed):
+    pipelines.append(peers.nystroem_ridge(X, y, seed))
 
 
 def small_kernels():

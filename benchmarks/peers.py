@@ -54,9 +54,9 @@ def linear_svr_epochs(X, y, optimum, excess):
     return enough
 
 
-def nystroem_ridge(X, y, n_components=1000):
+def nystroem_ridge(X, y, seed):
     """For standardised columns."""
-    features = Nystroem(gamma=1 / X.shape[1], n_components=n_components, random_state=0)
+    features = Nystroem(gamma=1 / X.shape[1], n_components=1000, random_state=seed)
     return make_pipeline(features, Ridge()).fit(X, y)
 
 

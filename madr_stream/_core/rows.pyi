@@ -6,6 +6,9 @@ class Expansion:
     n_features: int
     block_rows: int
 
+class Shift(Expansion):
+    def __init__(self, offsets: Array) -> None: ...
+
 class Rows:
     n_rows: int
     n_features: int

@@ -16,6 +16,19 @@ cdef class Expansion:
         pass
 
 
+cdef class Shift(Expansion):
+    """Dense rows less a fixed vector."""
+
+    cdef const double[::1] offsets
+
+    def __init__(self, offsets):
+        self.offsets, self.n_features = offsets, len(offsets)
+        self.block_rows = min(MAX_BLOCK, max(16, BLOCK_BYTES // (16 * self.n_features)))
+
+    cdef void expand(self, const Block* block, double* features, double* scratch) noexcept nogil:
+        densify(block, &self.offsets[0], features, self.n_features)
+
+
 cdef const char* address(array) except? NULL:
     if array is None or array.size == 0:
         return NULL
@@ -36,9 +49,9 @@ cdef class Rows:
         if chunk.indptr is not None:
             self.whole.indptr = <const int64_t*> address(chunk.indptr)
             self.whole.indices, self.whole.index_size = address(chunk.indices), chunk.indices.itemsize
+        row_bytes = chunk.values.nbytes // max(self.n_rows, 1) + 1
+        self.whole.lead = max(LEAD, 4 * row_bytes)
         if expansion is None:
-            row_bytes = chunk.values.nbytes // max(self.n_rows, 1) + 1
-            self.whole.lead = max(LEAD, 4 * row_bytes)
             self.block_rows = min(MAX_BLOCK, max(16, (BLOCK_BYTES // row_bytes) & ~7))
         else:
             self.n_features, self.block_rows = expansion.n_features, expansion.block_rows
@@ -49,7 +62,7 @@ cdef class Rows:
         if self.expansion is not None:
             self.expansion.expand(block, scratch, scratch + block.n_rows * self.n_features)
             block.values, block.value_size = <const char*> scratch, sizeof(double)
-            block.indptr, block.n_columns = NULL, self.n_features
+            block.indptr, block.n_columns, block.lead = NULL, self.n_features, 0
 
     cdef Block features(self, Py_ssize_t start, Py_ssize_t stop, double* scratch) noexcept nogil:
         cdef Block block = part_of(&self.whole, start, stop)
@@ -241,6 +254,7 @@ cdef inline void densify_as(const real* values, const Block* block, const double
             for k in range(block.indptr[i], block.indptr[i + 1]):
                 out[i * stride + column_at(block, k)] += values[k]
         elif centre:
+            stream_ahead(block, values + i * d, d * sizeof(real))
             for j in range(d):
                 out[i * stride + j] = values[i * d + j] - centre[j]
         else:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._core.rows import Rows
+from .._core.rows import Rows, Shift
 from ..data.chunk import Array, Chunk
 from .kernel import Kernel
 from .moments import Moments
@@ -15,7 +15,7 @@ LARGEST_FOLDED_OFFSET = 1e4
 
 @dataclass(frozen=True)
 class FeatureMap:
-    offsets: Array | None = None  # subtracted from a copy of each chunk; only for the likes of timestamps
+    offsets: Array | None = None  # subtracted as rows are read; only for the likes of timestamps
     kernel: Kernel | None = None
 
     @classmethod
@@ -40,5 +40,7 @@ class FeatureMap:
         return point if self.offsets is None else point - self.offsets
 
     def rows(self, chunk: Chunk) -> Rows:
+        if self.offsets is not None and self.kernel is None and not chunk.sparse:
+            return Rows(chunk, Shift(self.offsets))
         chunk = self.shifted(chunk)
         return Rows(chunk) if self.kernel is None else self.kernel.rows(chunk)

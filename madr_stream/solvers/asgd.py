@@ -109,7 +109,7 @@ class Walk(Windowed):
 
     def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
         problem, design = self._problem, self._problem.design
-        if self._lazy:
+        if design.sparse:  # a window has one layout
             window = [chunk.as_sparse() for chunk in window]
         rows = Window([design.features.rows(selected(chunk, design.selection)) for chunk in window])
         runs = _shuffled_runs(window, min(max(self._batch_rows // RUNS_PER_BATCH, 1), 256), self._random)

@@ -263,9 +263,14 @@ class Rounds:
         count = min(self._state.n_kept, self._most_kept, design.n_rows)
         if count < min(2 * design.size, design.n_rows) or self._limits.settled or self._state.newton:
             return {}
-        if finishing_cost(problem, count) > self._savings():
+        everything = design.n_rows <= min(1.5 * count, self._most_kept)
+        # A small problem is worth solving outright.
+        if (
+            finishing_cost(problem, count)
+            > self._savings() + 10 * CALL_COST * everything * self._limits.alone
+        ):
             return {}
-        if design.n_rows <= min(1.5 * count, self._most_kept):
+        if everything:
             return {"band": np.inf, "most_edges": design.n_rows}
         profile, share = EdgeProfile(problem, trial.theta), 0.8 * count / design.n_rows
         band = profile.band(share)
@@ -307,7 +312,7 @@ class Rounds:
         # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.
         if problem.spread < 0.1 * self._search.centre.hinge_curvature or problem.loss.learns_width_function:
             savings += 8 * pass_cost
-        return savings + 10 * CALL_COST * self._limits.alone
+        return savings
 
     def _wants_gram(self) -> bool:
         design = self._problem.design

@@ -56,7 +56,8 @@ class _Part:
         self._bias_step = self._mean * self.metric if self._mean.any() else None
         self._bias_norm = self.level_step
         if self._bias_step is not None:
-            self._bias_norm += float(self._mean @ (self._mean / self._weights))
+            self._stored_mean = self._mean * self._unscale
+            self._bias_norm += float(self._stored_mean @ self._bias_step)
         self.metric *= multiplier
         self.coef = np.zeros(design.size)
         self.centres = np.zeros((2, len(self._lag)))  # the proximal centre, and the last coefficients
@@ -76,11 +77,11 @@ class _Part:
     def recentred_level(self, level: float) -> float:
         scalars = self.scalars
         # The penalty on b acts as one more row, (-mean, 1), with a squared loss.
-        bias = level + self._offset if self._bias_step is None else self.parameters(level)[-1]
+        bias = level + self._offset - (0 if self._bias_step is None else self.coef @ self._stored_mean)
         step = -(self._prior * bias + scalars["bias_dual"]) / (1 + self._prior * self._bias_norm)
         scalars["bias_dual"] += step
         if self._bias_step is not None:
-            self.coef -= step * self._bias_step
+            blas.daxpy(self._bias_step, self.coef, a=-step)
         level += step * self.level_step
         moved = level - scalars["level_centre"]
         scalars["level_centre"] = level

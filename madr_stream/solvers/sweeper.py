@@ -76,7 +76,7 @@ class Sweeper(Kept):
 
     def _rows(self, chunk: Chunk) -> Rows:
         start = self._position(chunk.start)
-        return self._features.rows(chunk if start == chunk.start else replace(chunk, start=start))
+        return Rows(self._features.shifted(chunk if start == chunk.start else replace(chunk, start=start)))
 
 
 @dataclass(frozen=True)
