@@ -7,9 +7,8 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from threadpoolctl import threadpool_info
-
 import scipy.linalg  # noqa: F401 (loads the BLAS libraries)
+from threadpoolctl import threadpool_info
 
 PARTS = ("headline", "memory", "sweep", "streaming", "tuning", "cluster")
 

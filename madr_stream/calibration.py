@@ -6,11 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .assembly import in_user_units
 from .data.chunk import Array, Chunk
 from .errors import DataError
 from .model import Band, Model
+from .objective import Loss
 from .passes import Passes
-from .solvers.jobs import Summed, scramble
+from .preparation import Prepared
+from .solvers.base import Status
+from .solvers.design import Design
+from .solvers.jobs import Summed, one_in_each, scramble
+from .solvers.problem import Problem
+from .solvers.survey import MomentsJob
+from .training import SolverSettings, solve
 
 FEWEST_ROWS_PER_HELD = 5
 PLENTY_HELD = 20_000  # these fix the coverage to within half a point
@@ -36,9 +44,7 @@ class HoldOut:
 
     def held(self, start: int, stop: int) -> Array:
         """The numbers of the held-out rows in this range."""
-        groups = np.arange(start // self.stride, -(-stop // self.stride))
-        rows = groups * self.stride + scramble(groups, self.seed) % self.stride
-        return rows[(start <= rows) & (rows < stop)]
+        return one_in_each(self.stride, start, stop, self.seed)
 
     def __call__(self, row_numbers: Array) -> Array:
         count = len(row_numbers)
@@ -94,3 +100,40 @@ class _HeldScores(Summed):
 
     def merge(self, results: Sequence[list[Array]]) -> list[Array]:
         return [np.concatenate([part for parts in results for part in parts], axis=1)]
+
+
+def typical_reach(model: Model, sample: Chunk) -> float:
+    _, lower, upper = model.predict_chunk(replace(sample, dropped=None), interval=True).T
+    return float(np.average(upper - lower, weights=sample.weights) / 2)
+
+
+def band_of_residuals(prepared: Prepared, problem: Problem, status: Status, solver: SolverSettings) -> Band:
+    """A width that follows the input: the ridge regression of the residuals' sizes on the same features."""
+    design = problem.design
+    assert status.theta is not None
+    sizes = _ResidualSizes(design, *design.scaling.to_stored(status.theta[problem.function]))
+    passes = prepared.passes.viewed(sizes)
+    target = passes.run([MomentsJob(passes.n_features, design.selection)])[0][1]
+    scale = float(np.sqrt(target.variance[0])) or 1.0
+    gram = design.gram and replace(design.gram, cross=np.zeros(design.size))
+    scaling = replace(design.scaling, y_centre=float(target.mean[0]), y_scale=scale)
+    design = replace(design, scaling=scaling, target=target, sample=sizes(design.sample), gram=gram)
+    # Sizes are noisy, so the ridge is stronger than a fit of the target would want.
+    ridge, fitted = Loss(curvature=0.1, mean_curvature=0.1, above=0.0, below=0.0), Status()
+    solve(passes, [Problem(design, ridge)], [fitted], replace(solver, tol=1e-3))
+    width = in_user_units(prepared, design, np.asarray(fitted.theta))
+    return Band(half_gap=width)
+
+
+class _ResidualSizes:
+    """Replaces a chunk's target by the size of its residual, in the user's units."""
+
+    def __init__(self, design: Design, coef: Array, intercept: float):
+        scaling = design.scaling
+        self._features, self._coefs = design.features, coef[None] * scaling.y_scale
+        self._intercept = intercept * scaling.y_scale + scaling.y_centre
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        return replace(
+            chunk, y=np.abs(chunk.y - self._features.rows(chunk).times(self._coefs)[0] - self._intercept)
+        )

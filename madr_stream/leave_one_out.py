@@ -10,15 +10,16 @@ from itertools import product
 
 import numpy as np
 
+from .assembly import make_problem, warm_start
 from .calibration import HoldOut
 from .data.chunk import Array, Chunk
 from .errors import DataError
 from .features.mapping import FeatureMap
 from .features.scaling import Scaling
-from .fitting import Recipe, make_problem, warm_start
 from .model import Band, Model
 from .passes import DATA_SHARE, Passes
 from .preparation import Prepared, matrix_bytes, take_survey
+from .recipe import Recipe
 from .solvers.design import FLOP_COST, Design, dense_features
 from .solvers.evaluation import Evaluation
 from .solvers.jobs import Summed, selected

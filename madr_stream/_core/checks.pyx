@@ -2,10 +2,12 @@
 
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.exc cimport PyErr_SetFromErrno
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 from posix.mman cimport MADV_DONTNEED, MADV_WILLNEED, MAP_FAILED, MAP_SHARED, PROT_READ, madvise, mmap, munmap
+
+from .rows cimport index, real
 
 cdef extern from "<sys/mman.h>" nogil:
     """
@@ -16,17 +18,9 @@ cdef extern from "<sys/mman.h>" nogil:
     int MADV_HUGEPAGE
     int mincore(void *address, size_t length, void *resident)
 
-ctypedef fused real:
-    float
-    double
-
 ctypedef fused other_real:
     float
     double
-
-ctypedef fused index:
-    int32_t
-    int64_t
 
 cdef enum:
     BLOCK = 1024

@@ -14,7 +14,7 @@ from ..cluster import open_data, open_passes
 from ..data import Dataset, Schema, as_chunk
 from ..data.chunk import Array
 from ..errors import ConvergenceWarning, DataError
-from ..fitting import Recipe, fit_model
+from ..fitting import fit_model
 from ..metrics import Scoring
 from ..model import Model
 from ..model_file import save_model
@@ -22,6 +22,7 @@ from ..objective import Loss
 from ..output import Path
 from ..preparation import FeatureSettings
 from ..progress import Monitor, ProgressBar
+from ..recipe import Recipe
 from ..resources import Resources
 from ..training import DEFAULT_PASSES, SolverSettings
 from .compatibility import Regressor, not_fitted

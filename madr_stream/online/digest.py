@@ -13,9 +13,9 @@ from ..data import Chunk, Dataset, Schema, Source
 from ..data.chunk import Array
 from ..features.moments import Moments, MomentSums
 from ..features.scaling import Scaling
-from ..fitting import Recipe
 from ..model import Linear, Model, Summary
 from ..passes import Passes
+from ..recipe import Recipe
 from ..resources import Resources
 from ..solvers.survey import Sample, SampleJob
 

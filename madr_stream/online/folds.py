@@ -11,16 +11,17 @@ from typing import Self
 
 import numpy as np
 
+from ..assembly import assemble, make_problem
 from ..data import Chunk, Schema
 from ..data.chunk import concatenate
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums
 from ..features.scaling import Scaling
-from ..fitting import Recipe, assemble, make_problem
 from ..model import Linear, Model
 from ..objective import best_shift
 from ..preparation import Prepared, Survey, take_survey
 from ..recap import Recap
+from ..recipe import Recipe
 from ..resources import Resources
 from ..solvers.base import Status
 from ..solvers.design import Design

@@ -8,10 +8,11 @@ import numpy as np
 from ..data import Chunk, Schema
 from ..data.chunk import concatenate
 from ..errors import DataError, ParameterError
-from ..fitting import Recipe, fit_model
+from ..fitting import fit_model
 from ..model import Model
 from ..preparation import require_memory
 from ..progress import Monitor
+from ..recipe import Recipe
 from ..resources import MB, Resources
 from .digest import Digest, passes_over
 from .folds import Folds

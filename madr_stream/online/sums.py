@@ -10,16 +10,17 @@ from typing import Self
 
 import numpy as np
 
+from ..assembly import assemble, make_problem
 from ..data import Chunk, Schema
 from ..data.chunk import Array
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments
 from ..features.scaling import Scaling
-from ..fitting import Recipe, assemble, make_problem
 from ..model import Model
 from ..passes import DATA_SHARE
 from ..preparation import Prepared, Survey, make_kernel, matrix_bytes, require_memory
 from ..recap import Recap
+from ..recipe import Recipe
 from ..resources import Resources
 from ..solvers.base import Status
 from ..solvers.design import FLOP_COST, Design

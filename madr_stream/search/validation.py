@@ -10,9 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..assembly import make_problem
 from ..data import Schema
 from ..data.chunk import Array
-from ..fitting import Recipe, fit_model, make_problem
+from ..fitting import fit_model
 from ..leave_one_out import leave_one_out
 from ..objective import Loss
 from ..passes import DATA_SHARE, Passes
@@ -26,6 +27,7 @@ from ..preparation import (
     take_survey,
 )
 from ..progress import Monitor
+from ..recipe import Recipe
 from ..solvers.base import Status
 from ..solvers.design import Design
 from ..solvers.problem import Problem

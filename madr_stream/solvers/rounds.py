@@ -7,7 +7,7 @@ gives a sharper certificate and a better step.
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,53 +15,23 @@ import numpy as np
 from ..data.chunk import Array
 from .asgd import walk_once
 from .base import Limits, Status, Steps
-from .design import CALL_COST
 from .edge_curvature import EdgeCurvature, newton_step
-from .edge_dcd import EdgeSolver, finishing_cost
+from .edge_dcd import EdgeSolver
+from .history import BRISK, History, Trial
 from .jobs import Summed
+from .keeping import Keeper
 from .newton import Observation, QuasiNewton
 from .problem import Point, Problem, Tangent
 from .start import EdgeProfile, first_guess
 
 SLACK_SHARE = 0.3  # of the tolerated gap, what the smoothing may use
-BRISK = 4  # a round that cuts the gap by less than this factor is slow
-PROBE_SIZE = 0.25
 PATIENT_ROUNDS = 40
-STALLED_ROUNDS = 100
 SETTLING_ROUNDS = 12
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """A point to evaluate, and how it was found."""
-
-    theta: Array
-    failed_step: Array | None = None  # the rows that it moved most are worth keeping
-    exact: bool = False  # whether it aims at the true objective, which then judges it, or at the smoothed one
-    distance: float = 0.0  # how far a quasi-Newton step moved the predictions
-
-
-@dataclass
-class _State:
-    n_kept: int
-    smoothing: float
-    first_curvature: float
-    gaps: list[float] = field(default_factory=list)  # relative, and above one while the bound is negative
-    objectives: list[float] = field(default_factory=list)
-    radius: float = math.inf  # the longest step allowed
-    since_finishing: float = 0.0  # the cost of the passes since DCD last ran
-    since_gram: float = 0.0
-    newton: bool = False  # whether steps use the exact Hessian
 
 
 class Rounds:
     def __init__(self, problem: Problem, status: Status, limits: Limits):
         self._problem, self._status, self._limits = problem, status, limits
-        design = problem.design
-        kept_row_bytes = 8.0 * design.size * (1 + problem.loss.learns_width_function)
-        kept_row_bytes += 300 + 3 * design.sample.nbytes / design.sample.n_rows
-        room = 0.6 * max(limits.memory - 48 * design.size**2, 0)  # beside the square matrices
-        self._most_kept = int(room / kept_row_bytes) if design.gram and problem.loss.cap else 0
         self._floor_pull: Array | None = None
         self._all_duals: list[Array] = []  # once DCD keeps every row
 
@@ -71,25 +41,25 @@ class Rounds:
             status.theta = first_guess(problem)
             if self._starts_with_asgd():
                 yield from walk_once(problem, status, limits)
-        trial, state = self._begin(status.theta), self._state
+        trial, history = self._begin(status.theta), self._history
         while status.passes < limits.max_passes:
             self._publish(trial)
             if self._wants_gram():
                 job = design.gram_job()
                 design.set_gram(job, (yield job))
-                state.since_gram = 0.0
+                history.since_gram = 0.0
                 if design.gram_is_exact and not status.lower_bound:
                     # The first guess may have missed a few rows that outweigh all the others.
-                    trial = _Trial(first_guess(problem), exact=True)
-            keeping = self._keeping(trial)
+                    trial = Trial(first_guess(problem), exact=True)
+            keeping = self._keeper.request(trial, self._search)
             band = keeping.get("band", 0.0)
             if band:
-                state.smoothing = min(state.smoothing, band / 2)
-            query = problem.query(trial.theta, state.smoothing, **keeping)
+                history.smoothing = min(history.smoothing, band / 2)
+            query = problem.query(trial.theta, history.smoothing, **keeping)
             answer = yield replace(query, wants_soft_slope=False) if limits.settled else query
-            point = problem.point(trial.theta, answer, state.smoothing, band)
+            point = problem.point(trial.theta, answer, history.smoothing, band)
             self._record(point)
-            if status.within(limits.tol) or self._stalled():
+            if status.within(limits.tol) or history.stalled(limits.tol):
                 break
             last, trial = trial, (yield from self._next_trial(trial, point))
             if status.within(limits.tol) or (limits.settled and self._settle(last, trial, point)):
@@ -107,25 +77,28 @@ class Rounds:
         )
         return size > 10 * math.hypot(problem.design.y_mean, problem.design.y_deviation)
 
-    def _begin(self, theta: Array) -> _Trial:
+    def _begin(self, theta: Array) -> Trial:
         """Set up the state, afresh or as `_publish` left it."""
         problem, saved, design = self._problem, self._status.rounds, self._problem.design
         n_kept = max(int(3 * math.sqrt(design.n_rows * (design.size + 1))), 2000)
-        self._state = _State(**saved["state"]) if saved else _State(n_kept, *self._first_smoothing(theta))
-        self._search = QuasiNewton(problem, self._state.first_curvature, self._limits.memory)
+        self._history = (
+            History(**saved["history"]) if saved else History(n_kept, *self._first_smoothing(theta))
+        )
+        self._search = QuasiNewton(problem, self._history.first_curvature, self._limits.memory)
+        self._keeper = Keeper(problem, self._history, self._limits)
         if not saved:
-            return _Trial(theta)
+            return Trial(theta)
         arrays = {name: array.copy() for name, array in (self._status.arrays or {}).items()}
         self._search.restore(arrays)
         self._floor_pull = arrays.get("floor_pull")
-        return _Trial(arrays["trial"], arrays.get("failed_step"), *saved["trial"])
+        return Trial(arrays["trial"], arrays.get("failed_step"), *saved["trial"])
 
-    def _publish(self, trial: _Trial) -> None:
+    def _publish(self, trial: Trial) -> None:
         own = {"trial": trial.theta, "failed_step": trial.failed_step, "floor_pull": self._floor_pull}
         self._status.arrays = self._search.state() | {
             name: each for name, each in own.items() if each is not None
         }
-        self._status.rounds = {"state": vars(self._state), "trial": (trial.exact, trial.distance)}
+        self._status.rounds = {"history": vars(self._history), "trial": (trial.exact, trial.distance)}
 
     def _record(self, point: Point) -> None:
         problem, status = self._problem, self._status
@@ -135,29 +108,29 @@ class Rounds:
         tangents = [self._with_floors(tangent) for tangent in (point.tangent, point.balanced) if tangent]
         bound = max(problem.lower_bound(tangent, status.objective) for tangent in tangents)
         status.raise_bound(bound)
-        self._state.gaps.append(1 - (status.lower_bound or bound) / (status.objective or 1))
-        self._state.objectives.append(status.objective)
-        self._state.since_finishing += problem.design.pass_cost
-        self._state.since_gram += problem.design.pass_cost
+        self._history.gaps.append(1 - (status.lower_bound or bound) / (status.objective or 1))
+        self._history.objectives.append(status.objective)
+        self._history.since_finishing += problem.design.pass_cost
+        self._history.since_gram += problem.design.pass_cost
 
-    def _next_trial(self, trial: _Trial, point: Point) -> Generator[Summed, Any, _Trial]:
+    def _next_trial(self, trial: Trial, point: Point) -> Generator[Summed, Any, Trial]:
         problem, search, seen = self._problem, self._search, self._observation(point)
         best_yet = point.candidate.objective == self._status.objective
         accepted = search.observe(seen, verdict=best_yet if trial.exact else None)
-        if trial.exact and (self._rate() < BRISK or not accepted):
-            self._keep_more()
+        if trial.exact and (self._history.rate < BRISK or not accepted):
+            self._keeper.keep_more()
         if point.edges is not None and (accepted or point.band == np.inf):
-            curvature = min(search.centre.hinge_curvature, self._state.first_curvature)
+            curvature = min(search.centre.hinge_curvature, self._history.first_curvature)
             solver = EdgeSolver(problem, point, curvature, self._limits)
             if self._all_duals and point.band == np.inf:
                 solver.continue_from(self._all_duals)
             proposal = solver.solve(self._status)
             self._all_duals = solver.duals() if point.band == np.inf else []
-            self._state.since_finishing = 0.0
+            self._history.since_finishing = 0.0
             if proposal is not None:
                 self._floor_pull = proposal.floor_pull
-                return _Trial(proposal.theta, exact=True)
-            self._keep_more()
+                return Trial(proposal.theta, exact=True)
+            self._keeper.keep_more()
         centre = search.centre
         if self._needs_newton():
             return self._switch_to_newton()
@@ -168,59 +141,41 @@ class Rounds:
             step, failed_step = search.shorter_step(seen), trial.theta - centre.theta
         distance = math.sqrt(max(problem.design.mean_square(step[problem.function]), 0))
         # After a failure, steps grow back gradually.
-        self._state.radius = 3 * self._state.radius if accepted else distance or math.inf
-        if distance > self._state.radius:
-            step, distance = step * (self._state.radius / distance), self._state.radius
-        return _Trial(centre.theta + step, distance=distance, failed_step=failed_step)
-
-    def _keep_more(self) -> None:
-        self._state.n_kept = min(2 * self._state.n_kept, self._problem.design.n_rows)
+        self._history.radius = 3 * self._history.radius if accepted else distance or math.inf
+        if distance > self._history.radius:
+            step, distance = step * (self._history.radius / distance), self._history.radius
+        return Trial(centre.theta + step, distance=distance, failed_step=failed_step)
 
     def _step(self) -> Generator[Summed, Any, tuple[Array, float]]:
         """A step from the centre, and what a step of any length could gain."""
         problem, status, centre = self._problem, self._status, self._search.centre
-        if not self._state.newton or status.passes + 1 >= self._limits.max_passes:
+        if not self._history.newton or status.passes + 1 >= self._limits.max_passes:
             step = self._search.step()
             return step, -float(step @ centre.gradient) / 2
         curvature = yield EdgeCurvature(problem, centre.theta, centre.smoothing)
         status.passes += 1
         return newton_step(
-            problem, curvature, centre.gradient, min(self._state.radius, problem.design.y_deviation or 1)
+            problem, curvature, centre.gradient, min(self._history.radius, problem.design.y_deviation or 1)
         )
 
     def _needs_newton(self) -> bool:
         """Whether rounds are slow although DCD has all the memory, and exact Hessians cost few passes."""
-        problem, design, state = self._problem, self._problem.design, self._state
-        if state.newton or len(state.gaps) < PATIENT_ROUNDS or problem.loss.learns_width_function:
+        problem, design, history = self._problem, self._problem.design, self._history
+        if history.newton or len(history.gaps) < PATIENT_ROUNDS or problem.loss.learns_width_function:
             return False
-        short_of_memory = problem.loss.cap and self._most_kept < min(state.n_kept, design.n_rows)
-        affordable = design.gram is not None and design.gram_row_cost < len(state.gaps) * design.row_cost
-        return bool(short_of_memory and affordable and state.gaps[-1] > state.gaps[-10] / BRISK)
+        short_of_memory = problem.loss.cap and self._keeper.short_of_memory
+        affordable = design.gram is not None and design.gram_row_cost < len(history.gaps) * design.row_cost
+        return bool(short_of_memory and affordable and history.gaps[-1] > history.gaps[-10] / BRISK)
 
-    def _switch_to_newton(self) -> _Trial:
+    def _switch_to_newton(self) -> Trial:
         """Start again from smooth hinges, since Newton steps follow a gradual sharpening best."""
-        state, theta = self._state, np.asarray(self._status.theta)
-        state.newton, state.radius, state.gaps = True, math.inf, state.gaps[-1:]
-        state.smoothing = max(state.smoothing, EdgeProfile(self._problem, theta).band(0.3))
-        self._search = QuasiNewton(self._problem, state.first_curvature, self._limits.memory)
-        return _Trial(theta)
+        history, theta = self._history, np.asarray(self._status.theta)
+        history.newton, history.radius, history.gaps = True, math.inf, history.gaps[-1:]
+        history.smoothing = max(history.smoothing, EdgeProfile(self._problem, theta).band(0.3))
+        self._search = QuasiNewton(self._problem, history.first_curvature, self._limits.memory)
+        return Trial(theta)
 
-    def _rate(self) -> float:
-        """The factor by which the last round cut the gap."""
-        return (
-            self._state.gaps[-2] / max(self._state.gaps[-1], 1e-300)
-            if len(self._state.gaps) > 1
-            else math.inf
-        )
-
-    def _stalled(self) -> bool:
-        """Whether neither the gap nor the objective has got anywhere in many rounds."""
-        gaps, objectives = self._state.gaps, self._state.objectives
-        if len(gaps) <= STALLED_ROUNDS or min(gaps[-STALLED_ROUNDS:]) < 0.9 * min(gaps[:-STALLED_ROUNDS]):
-            return False
-        return objectives[-1] > (1 - self._limits.tol / 10) * objectives[-STALLED_ROUNDS]
-
-    def _settle(self, last: _Trial, trial: _Trial, point: Point) -> bool:
+    def _settle(self, last: Trial, trial: Trial, point: Point) -> bool:
         """Whether a fit that needs no certificate may stop. If its steps have died down, take the last."""
         limits = self._limits
         # A tube that still moves will move the predictions. Steps that shrink fast leave less to go.
@@ -230,7 +185,7 @@ class Rounds:
         if trial.failed_step is None and sharp and left < limits.settled * self._problem.design.y_deviation:
             self._status.theta, self._status.objective = trial.theta, None
             return True
-        return len(self._state.gaps) == SETTLING_ROUNDS
+        return len(self._history.gaps) == SETTLING_ROUNDS
 
     def _starts_with_asgd(self) -> bool:
         design, limits = self._problem.design, self._limits
@@ -255,70 +210,16 @@ class Rounds:
         allowed = SLACK_SHARE * self._limits.tol * point.candidate.objective
         gap = point.candidate.objective - self._status.lower_bound
         if point.slack >= max(2 * allowed, min(expected_gain, gap / 4)):
-            self._state.smoothing = point.smoothing * max(math.sqrt(allowed / point.slack), 0.25)
-
-    def _keeping(self, trial: _Trial) -> dict[str, Any]:
-        """The arguments for a query that keeps rows, or none if that would not pay yet."""
-        problem, design = self._problem, self._problem.design
-        count = min(self._state.n_kept, self._most_kept, design.n_rows)
-        if count < min(2 * design.size, design.n_rows) or self._limits.settled or self._state.newton:
-            return {}
-        everything = design.n_rows <= min(1.5 * count, self._most_kept)
-        # A small problem is worth solving outright.
-        if (
-            finishing_cost(problem, count)
-            > self._savings() + 10 * CALL_COST * everything * self._limits.alone
-        ):
-            return {}
-        if everything:
-            return {"band": np.inf, "most_edges": design.n_rows}
-        profile, share = EdgeProfile(problem, trial.theta), 0.8 * count / design.n_rows
-        band = profile.band(share)
-        if self._state.smoothing > 8 * band:
-            # Rows tied on the edge leave too thin a band. It takes room for all of them, or no DCD at all.
-            self._keep_more()
-            return {}
-        if trial.distance > 3 * band:
-            return {}
-        keeping = {
-            "band": band,
-            "most_edges": min(int(1.25 * count), self._most_kept),
-            "probe": self._probe(trial),
-        }
-        if problem.loss.learns_width_function:
-            keeping["width_band"] = profile.width_band(share / 4)
-        return keeping
-
-    def _probe(self, trial: _Trial) -> Array:
-        """A direction that is small on ordinary rows. Those that it moves far are kept from further off."""
-        problem = self._problem
-        directions = [self._search.random_direction(problem.design.seed + self._status.passes)]
-        if trial.failed_step is not None:
-            directions.append(trial.failed_step[problem.function])
-        sizes = [math.sqrt(max(problem.design.mean_square(each), 1e-200)) for each in directions]
-        return PROBE_SIZE * np.divide(directions, np.array(sizes)[:, None]).sum(axis=0)
-
-    def _savings(self) -> float:
-        """About the cost of the passes that DCD on the kept rows would save."""
-        problem, pass_cost, rate = self._problem, self._problem.design.pass_cost, self._rate()
-        if rate < BRISK:
-            savings = 2 * self._state.since_finishing
-        else:
-            savings = (
-                pass_cost * math.log(self._state.gaps[-1] / self._limits.tol, rate)
-                if rate < math.inf
-                else 0.0
-            )
-        # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.
-        if problem.spread < 0.1 * self._search.centre.hinge_curvature or problem.loss.learns_width_function:
-            savings += 8 * pass_cost
-        return savings
+            self._history.smoothing = point.smoothing * max(math.sqrt(allowed / point.slack), 0.25)
 
     def _wants_gram(self) -> bool:
         design = self._problem.design
         if design.gram is None or design.gram_is_exact:
             return False
-        return self._rate() < BRISK and self._state.since_gram >= design.next_gram_rows * design.gram_row_cost
+        return (
+            self._history.rate < BRISK
+            and self._history.since_gram >= design.next_gram_rows * design.gram_row_cost
+        )
 
     def _with_floors(self, tangent: Tangent) -> Tangent:
         """Add the last duals of the constraint that the width function is not negative."""

@@ -1,0 +1,91 @@
+"""Whether a pass keeps the rows near the tube's edge for DCD, and how many."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..data.chunk import Array
+from .base import Limits
+from .design import CALL_COST
+from .edge_dcd import finishing_cost
+from .history import BRISK, History, Trial
+from .newton import QuasiNewton
+from .problem import Problem
+from .start import EdgeProfile
+
+PROBE_SIZE = 0.25
+
+
+class Keeper:
+    def __init__(self, problem: Problem, history: History, limits: Limits):
+        self._problem, self._history, self._limits = problem, history, limits
+        design = problem.design
+        kept_row_bytes = 8.0 * design.size * (1 + problem.loss.learns_width_function)
+        kept_row_bytes += 300 + 3 * design.sample.nbytes / design.sample.n_rows
+        room = 0.6 * max(limits.memory - 48 * design.size**2, 0)  # beside the square matrices
+        self._most_kept = int(room / kept_row_bytes) if design.gram and problem.loss.cap else 0
+
+    @property
+    def short_of_memory(self) -> bool:
+        return self._most_kept < min(self._history.n_kept, self._problem.design.n_rows)
+
+    def keep_more(self) -> None:
+        self._history.n_kept = min(2 * self._history.n_kept, self._problem.design.n_rows)
+
+    def request(self, trial: Trial, search: QuasiNewton) -> dict[str, Any]:
+        """The arguments for a query that keeps rows, or none if that would not pay yet."""
+        problem, design = self._problem, self._problem.design
+        count = min(self._history.n_kept, self._most_kept, design.n_rows)
+        if count < min(2 * design.size, design.n_rows) or self._limits.settled or self._history.newton:
+            return {}
+        everything = design.n_rows <= min(1.5 * count, self._most_kept)
+        # A small problem is worth solving outright.
+        if (
+            finishing_cost(problem, count)
+            > self._savings(search.centre.hinge_curvature) + 10 * CALL_COST * everything * self._limits.alone
+        ):
+            return {}
+        if everything:
+            return {"band": np.inf, "most_edges": design.n_rows}
+        profile, share = EdgeProfile(problem, trial.theta), 0.8 * count / design.n_rows
+        band = profile.band(share)
+        if self._history.smoothing > 8 * band:
+            # Rows tied on the edge leave too thin a band. It takes room for all of them, or no DCD at all.
+            self.keep_more()
+            return {}
+        if trial.distance > 3 * band:
+            return {}
+        keeping = {
+            "band": band,
+            "most_edges": min(int(1.25 * count), self._most_kept),
+            "probe": self._probe(trial, search),
+        }
+        if problem.loss.learns_width_function:
+            keeping["width_band"] = profile.width_band(share / 4)
+        return keeping
+
+    def _probe(self, trial: Trial, search: QuasiNewton) -> Array:
+        """A direction that is small on ordinary rows. Those that it moves far are kept from further off."""
+        problem = self._problem
+        directions = [search.random_direction(problem.design.seed + len(self._history.objectives))]
+        if trial.failed_step is not None:
+            directions.append(trial.failed_step[problem.function])
+        sizes = [math.sqrt(max(problem.design.mean_square(each), 1e-200)) for each in directions]
+        return PROBE_SIZE * np.divide(directions, np.array(sizes)[:, None]).sum(axis=0)
+
+    def _savings(self, hinge_curvature: float) -> float:
+        """About the cost of the passes that DCD on the kept rows would save."""
+        problem, pass_cost, rate = self._problem, self._problem.design.pass_cost, self._history.rate
+        if rate < BRISK:
+            savings = 2 * self._history.since_finishing
+        else:
+            savings = (
+                pass_cost * math.log(self._history.gaps[-1] / self._limits.tol, rate)
+                if rate < math.inf
+                else 0.0
+            )
+        # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.
+        if problem.spread < 0.1 * hinge_curvature or problem.loss.learns_width_function:
+            savings += 8 * pass_cost
+        return savings
