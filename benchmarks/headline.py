@@ -7,7 +7,7 @@ from functools import partial
 
 from sklearn.svm import NuSVR
 
-from madr_stream import MADRRegressor, open_dataset
+from madr_stream import PINSVR, TPISVR, MADRRegressor, TwinSVR, open_dataset
 from madr_stream.data.convert import write_hdf5
 from madr_stream.resources import Resources
 
@@ -48,6 +48,16 @@ def tall(scratch, **shape):
         passes = model.n_passes_ + 1
         accuracy += f"; {passes} passes, each {ours / passes / floor:.1f} floors"
         row(f"`tall` from HDF5, {name}", *versus(ours, peer), accuracy, about_peer)
+    for kind in (TwinSVR, TPISVR, PINSVR):
+        twin = seconds(partial(kind().fit, path))
+        row(
+            f"… `{kind.__name__}`",
+            duration(twin),
+            duration(ours),
+            f"{twin / ours:.1f}× as long",
+            "",
+            "our default fit",
+        )
 
 
 def wide(scratch, **shape):

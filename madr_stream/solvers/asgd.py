@@ -45,18 +45,16 @@ class Walk(Windowed):
         self._random = np.random.default_rng([design.seed, number])
         self._lazy = design.sparse and design.gram is None
         self._batch_rows = self._choose_batch_rows(limits)
-        self._rate = (0.5 if design.gram is None else 0.25) / np.sqrt(1 + number)
         self._hinges = EdgeProfile(problem, theta).hinge_curvature if problem.loss.cap else 0.0
-        n_lanes = max(1, min(limits.threads, design.n_rows // (FEWEST_BATCHES * self._batch_rows)))
+        most_lanes = design.n_rows / (FEWEST_BATCHES * self._batch_rows)
         if self._lazy:  # each thread has a copy of every column's state
-            n_lanes = max(
-                1,
-                min(
-                    n_lanes,
-                    int(design.n_rows * design.values_per_row / (8 * design.size)),
-                    int(limits.memory / (200 * design.size)),
-                ),
+            most_lanes = min(
+                most_lanes, min(design.n_rows * design.values_per_row / 8, limits.memory / 200) / design.size
             )
+        n_lanes = max(1, min(limits.threads, int(most_lanes)))
+        # Noise in the iterates blurs the hinges, which biases their mean. Many steps can afford to be short.
+        n_steps = design.n_rows / (n_lanes * self._batch_rows)
+        self._rate = (0.5 if design.gram is None else min(0.25, n_steps**-0.5)) / np.sqrt(1 + number)
         parts = [self._part(theta[problem.function], problem.spread, problem.level, 1.0)]
         if problem.loss.learns_width_function:
             parts.append(self._part(theta[problem.width], 0.0, 0.0, problem.width_penalty))

@@ -80,7 +80,10 @@ class Rounds:
     def _begin(self, theta: Array) -> Trial:
         """Set up the state, afresh or as `_publish` left it."""
         problem, saved, design = self._problem, self._status.rounds, self._problem.design
-        n_kept = max(int(3 * math.sqrt(design.n_rows * (design.size + 1))), 2000)
+        # A start from an earlier pass is nearer, so a thinner band will do.
+        n_kept = max(
+            int((1.5 if self._status.passes else 3) * math.sqrt(design.n_rows * (design.size + 1))), 2000
+        )
         self._history = (
             History(**saved["history"]) if saved else History(n_kept, *self._first_smoothing(theta))
         )
