@@ -191,11 +191,7 @@ class Passes:
                 self.in_parallel([partial(self.dataset.release, span) for span in window])
 
     def _copy(self, arena: "_Arena", span: Span) -> Chunk:
-        chunk = self._read(span)
-        chunk = copy.copy(chunk)
-        for name in ("values", "indices", "indptr", "y", "weights"):
-            if (part := getattr(chunk, name)) is not None:
-                setattr(chunk, name, arena.copy(part))
+        chunk = self._read(span).copied(arena.copy)
         self.dataset.release(span)
         return chunk
 

@@ -1,6 +1,6 @@
 """The one type in which rows travel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,6 +81,14 @@ class Chunk:
             stored = np.repeat(self.indptr[rows] - part.indptr[:-1], lengths) + np.arange(part.indptr[-1])
             part.values, part.indices = self.values[stored], self.indices[stored]
         return part
+
+    def copied(self, copy: Callable[[Array], Array] = np.ndarray.copy) -> "Chunk":
+        """The same rows in other memory."""
+        parts = self.indices, self.indptr, self.y, self.weights
+        indices, indptr, y, weights = (None if part is None else copy(part) for part in parts)
+        return Chunk(
+            copy(self.values), indices, indptr, self.n_features, y, weights, self.start, self.dropped
+        )
 
     def as_sparse(self) -> "Chunk":
         if self.sparse:

@@ -55,7 +55,7 @@ class Stream:
             self._digest = self._absorbed([*self._gathered(), chunk])
             self._buffer, self._buffered_bytes, self._buffered_rows = [], 0, 0
             return
-        self._buffer.append(_copy(chunk))
+        self._buffer.append(chunk.copied())
         self._buffered_bytes, self._buffered_rows = size, n_rows
         if len(self._buffer) * CHUNK_OVERHEAD > BATCH_BYTES:
             self._gathered()
@@ -96,12 +96,3 @@ def _require_squares(chunk: Chunk) -> None:
             flat = part.ravel()
             if not np.einsum("i,i", flat, flat) < 1e290:
                 raise DataError("the chunk holds numbers too large to square (above 1e140); rescale them")
-
-
-def _copy(chunk: Chunk) -> Chunk:
-    values, indices, indptr, y, weights = (
-        None if part is None else part.copy()
-        for part in (chunk.values, chunk.indices, chunk.indptr, chunk.y, chunk.weights)
-    )
-    assert values is not None
-    return Chunk(values, indices, indptr, chunk.n_features, y, weights)

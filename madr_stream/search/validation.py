@@ -30,6 +30,7 @@ from ..progress import Monitor
 from ..recipe import Recipe
 from ..solvers.base import Status
 from ..solvers.design import Design
+from ..solvers.keeping import kept_row_bytes
 from ..solvers.problem import Problem
 from ..training import SolverSettings, solve
 from .folds import Fold
@@ -204,6 +205,6 @@ def _fits_at_once(passes: Passes, designs: Sequence[Design], keeping_rows: bool)
     each: float = matrices + COLUMN_BYTES * size + (1 << 16)
     if keeping_rows:
         kept = min(passes.n_rows, 6 * np.sqrt(passes.n_rows * (size + 1)) + 4000)
-        row_bytes = 8 * size + 300 + 3 * passes.nbytes / passes.n_rows
+        row_bytes = kept_row_bytes(size, passes.nbytes / passes.n_rows)
         each += 2 * kept * row_bytes if square else 100 * passes.n_rows
     return int(room / each)

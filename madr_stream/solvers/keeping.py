@@ -17,14 +17,19 @@ from .start import EdgeProfile
 PROBE_SIZE = 0.25
 
 
+def kept_row_bytes(n_whitened: int, stored_bytes: float) -> float:
+    """A kept row's whitened features, its duals and facts, and the copies of it that merging makes."""
+    return 8 * n_whitened + 300 + 3 * stored_bytes
+
+
 class Keeper:
     def __init__(self, problem: Problem, history: History, limits: Limits):
         self._problem, self._history, self._limits = problem, history, limits
         design = problem.design
-        kept_row_bytes = 8.0 * design.size * (1 + problem.loss.learns_width_function)
-        kept_row_bytes += 300 + 3 * design.sample.nbytes / design.sample.n_rows
+        whitened = design.size * (1 + problem.loss.learns_width_function)
+        row_bytes = kept_row_bytes(whitened, design.sample.nbytes / design.sample.n_rows)
         room = 0.6 * max(limits.memory - 48 * design.size**2, 0)  # beside the square matrices
-        self._most_kept = int(room / kept_row_bytes) if design.gram and problem.loss.cap else 0
+        self._most_kept = int(room / row_bytes) if design.gram and problem.loss.cap else 0
 
     @property
     def short_of_memory(self) -> bool:
