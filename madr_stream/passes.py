@@ -13,15 +13,14 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from .data import Chunk, Dataset, Span
-from .data.chunk import Array
 from .errors import DataError
 from .resources import MB, Resources
 from .solvers.jobs import NotFinite, Summed, Windowed
+from .windows import mixed_windows
 
 # In nanoseconds of work: the least that repays a thread, and the most between two looks for Ctrl-C.
 SHORTEST_SHARE, LONGEST_CHUNK = 1.5e5, 1e8
 DATA_SHARE = 0.4  # of the memory; the solvers have the rest
-MAPPED_OVERSHOOT = 2 * MB  # the kernel may map a whole huge page at each end of what we touch
 
 OnRows = Callable[[int], None]
 
@@ -168,48 +167,4 @@ class Passes:
             yield self._window
             return
         room = DATA_SHARE * self.resources.memory
-        # A well mixed window has many spans. Small ones are copied, or their huge pages would not fit.
-        span_bytes, overshoot = room / 64, MAPPED_OVERSHOOT * (4 if self.sparse else 2)
-        copied = span_bytes < overshoot
-        row_bytes = self.nbytes / self.n_rows + 64
-        spans = self.dataset.spans(int(span_bytes), max(int(span_bytes / row_bytes), 1))
-        n_windows = math.ceil(len(spans) * (span_bytes + (0 if copied else overshoot)) / room)
-        # Each window gets one span from each stretch of the file.
-        slots = np.arange(math.ceil(len(spans) / n_windows) * n_windows).reshape(-1, n_windows)
-        dealt = self._random.permuted(slots, axis=1).T.tolist()
-        windows = [[spans[slot] for slot in column if slot < len(spans)] for column in dealt]
-        arena = _Arena(int(room) if copied else 0)
-        read = partial(self._copy, arena) if copied else self._read
-        for number, window in enumerate(windows):
-            for span in windows[number + 1] if number + 1 < n_windows else ():
-                self.dataset.prefetch(span)
-            arena.clear()
-            chunks = self.in_parallel([partial(read, span) for span in window])
-            yield chunks
-            chunks.clear()
-            if not copied:
-                self.in_parallel([partial(self.dataset.release, span) for span in window])
-
-    def _copy(self, arena: "_Arena", span: Span) -> Chunk:
-        chunk = self._read(span).copied(arena.copy)
-        self.dataset.release(span)
-        return chunk
-
-
-class _Arena:
-    """Room that one window after another is copied into. Fresh pages would cost more than the copying."""
-
-    def __init__(self, size: int):
-        self._bytes, self._used, self._lock = np.empty(size, np.uint8), 0, threading.Lock()
-
-    def clear(self) -> None:
-        self._used = 0
-
-    def copy(self, array: Array) -> Array:
-        with self._lock:
-            start, self._used = self._used, self._used + -(-array.nbytes // 64) * 64
-        if start + array.nbytes > len(self._bytes):
-            return array.copy()
-        copied = self._bytes[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-        copied[...] = array
-        return copied
+        yield from mixed_windows(self.dataset, self._read, room, self._random, self.in_parallel)
