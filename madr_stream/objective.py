@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ._core.evaluation import best_shift as best_shift
 from .data.chunk import Array
 
 
@@ -53,17 +54,3 @@ class Loss:
         """The margins and the caps of these rows' hinges. The loss is caps @ max(margins, 0)."""
         margins = np.concatenate([residuals - widths, -residuals - widths])
         return margins, np.concatenate([self.above * weights, self.below * weights])
-
-
-def best_shift(margins: Array, caps: Array, slope: float, curvature: float = 0.0) -> float:
-    """The t that minimises slope * t + curvature * t^2 / 2 + caps @ max(margins - t, 0).
-
-    With no curvature it is a weighted quantile of the margins, and never beyond their range.
-    """
-    order = np.argsort(-margins)
-    margins, pulls = margins[order], np.cumsum(caps[order])
-    passed = int(np.searchsorted(pulls - curvature * margins, slope, side="right"))
-    if not curvature:
-        return float(margins[min(passed, len(margins) - 1)])
-    between = ((pulls[passed - 1] if passed else 0.0) - slope) / curvature
-    return float(max(between, margins[passed]) if passed < len(margins) else between)

@@ -14,13 +14,12 @@ from threadpoolctl import ThreadpoolController
 
 from .data import Chunk, Dataset, Span
 from .errors import DataError
-from .resources import MB, Resources
+from .resources import DATA_SHARE, MB, Resources
 from .solvers.jobs import NotFinite, Summed, Windowed
 from .windows import mixed_windows
 
 # In nanoseconds of work: the least that repays a thread, and the most between two looks for Ctrl-C.
-SHORTEST_SHARE, LONGEST_CHUNK = 1.5e5, 1e8
-DATA_SHARE = 0.4  # of the memory; the solvers have the rest
+SHORTEST_SHARE, LONGEST_CHUNK = 4e5, 1e8
 
 OnRows = Callable[[int], None]
 

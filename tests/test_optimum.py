@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVR
 
 from madr_stream import PINSVR, TPISVR, MADRRegressor, TwinSVR, training
+from madr_stream.objective import best_shift
 
 REFERENCE_ERROR = 2e-8
 
@@ -198,3 +199,15 @@ def test_twin_models_reach_the_optimum(kind, optimum_of, settings, way, request)
     np.testing.assert_allclose(model.predict(X), middle, atol=0.02)
     expected = np.column_stack([np.minimum(bounds[0], middle), np.maximum(bounds[1], middle)])
     np.testing.assert_allclose(model.predict_interval(X), expected, atol=0.03)
+
+
+@pytest.mark.parametrize("curvature", [0.0, 3.0])
+def test_the_best_shift_is_a_minimum(curvature):
+    random = np.random.default_rng(0)
+    for count in (1, 2, 7, 300):
+        margins = np.round(random.normal(size=count), 1)  # with ties
+        caps = np.append(1.0, random.integers(0, 3, count - 1))
+        for slope in caps.sum() * random.uniform(-bool(curvature), 1 + bool(curvature), 20):
+            shifts = best_shift(margins, caps, slope, curvature) + np.array([0, -1e-4, 1e-4])
+            hinges = np.maximum(margins - shifts[:, None], 0) @ caps
+            assert np.argmin(slope * shifts + curvature * shifts**2 / 2 + hinges) == 0

@@ -38,6 +38,7 @@ EDGE = np.dtype(
 
 cdef Py_ssize_t GEMM_VECTORS = 6  # from this many vectors, one matrix product beats a loop over them
 cdef Py_ssize_t SMALL_GEMM = 1000000  # up to this many multiplications, OpenBLAS need not pack its operands
+cdef size_t LARGE_PRIME = 2654435761  # its remainders serve as random positions
 
 
 cdef multiversioned score(const Head* head, Py_ssize_t n, const double* y, const double* weights,
@@ -147,3 +148,38 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
                     accumulate(&block, &factors[i, 0], &slopes[i, 0])
             start += count
     return edges_array[:n_edges]
+
+
+def best_shift(const double[:] all_margins, const double[:] all_caps, double slope, double curvature=0):
+    """The t that minimises slope * t + curvature * t^2 / 2 + caps @ max(margins - t, 0).
+
+    With no curvature it is a weighted quantile of the margins, and never beyond their range.
+    """
+    cdef double[:, ::1] terms = np.empty((2, all_margins.shape[0]))
+    cdef double *margins = &terms[0, 0]
+    cdef double *caps = &terms[1, 0]
+    cdef Py_ssize_t i, kept, count = 0
+    cdef double margin, cap, higher, tied, side, pivot = 0
+    cdef double pull = 0  # the caps of the margins that are known to exceed t
+    for i in range(all_margins.shape[0]):
+        margins[count], caps[count] = all_margins[i], all_caps[i]
+        count += all_caps[i] > 0
+    while count:  # quickselect
+        pivot, higher, tied = margins[LARGE_PRIME % count], 0, 0
+        for i in range(count):
+            margin, cap = margins[i], caps[i]
+            higher += cap if margin > pivot else 0
+            tied += cap if margin == pivot else 0
+        if pull + higher > slope + curvature * pivot:
+            side = 1
+        elif pull + higher + tied > slope + curvature * pivot:
+            return pivot
+        else:
+            side, pull = -1, pull + higher + tied
+        kept = 0
+        for i in range(count):
+            margin = margins[i]
+            margins[kept], caps[kept] = margin, caps[i]
+            kept += side * margin > side * pivot
+        count = kept
+    return (pull - slope) / curvature if curvature else pivot

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas
 
 from .._core.rows import Rows
 from .._core.sums import whiten
@@ -19,6 +20,7 @@ VALUE_COST = 0.25  # to read a stored value and use it twice
 SPARSE_VALUE_COST = 1.5
 ROW_COST = 4.0
 FLOP_COST = 0.016  # in a matrix product
+GRAM_COST = 0.01  # for each entry of a Gram matrix, to add a row to it
 SQUARE_COST = 30.0  # for each entry of a Gram matrix, to copy and scale it in the course of a fit
 CALL_COST = 2e5  # Python's share of a pass
 FEWEST_GRAM_ROWS = 10  # for each feature
@@ -106,6 +108,10 @@ class Design:
         total = weights.sum()
         return weights * (self.weight / total) if total else np.full(len(weights), self.weight / len(weights))
 
+    @cached_property
+    def sample_target(self) -> Array:
+        return self.scaling.scaled_target(self.sample)
+
     def on_sample(self, function: Array) -> Array:
         coef, intercept = self.scaling.to_stored(function)
         return self.sample_rows.times(coef[None])[0] + intercept
@@ -123,7 +129,9 @@ class Design:
 
     @cached_property
     def gram_row_cost(self) -> float:
-        products = self.values_per_row**2 if self._sparse_products else FLOP_COST * self.size**2 + self.size
+        products = (
+            self.values_per_row**2 if self._sparse_products else self.size * (GRAM_COST * self.size + 0.25)
+        )
         return self.row_cost + products
 
     @property
@@ -151,7 +159,7 @@ class Design:
                 self.features,
                 self.selection,
                 spread_runs(self.n_rows, count, self.seed),
-                np.append(origin, self.target.mean),
+                np.concatenate([origin, self.target.mean]),
                 whitener,
                 self._sparse_products,
                 self.gram_row_cost * count / self.n_rows,
@@ -168,10 +176,10 @@ class Design:
             return  # another solver has handed it in
         d, weight, whitener = self.size, float(upper[-1, -1]), self.scaling.whitener
         shift = upper[:-1, -1] / (weight or 1)
-        sums = upper[:-1, :-1]
-        sums += np.triu(sums, 1).T
-        sums -= np.outer(weight * shift, shift)
-        scatter, cross = np.ascontiguousarray(sums[:d, :d]), sums[:d, d] / self.scaling.y_scale
+        scatter = upper[:d, :d] + upper[:d, :d].T
+        scatter.flat[:: d + 1] /= 2
+        scatter = blas.dger(-weight, shift[:d], shift[:d], a=scatter.T, overwrite_a=True).T
+        cross = (upper[:d, d] - weight * shift[d] * shift[:d]) / self.scaling.y_scale
         if whitener is None:
             scatter *= self.scaling.multiplier
             scatter *= self.scaling.multiplier[:, None]
@@ -183,7 +191,7 @@ class Design:
         if not self.mean_is_exact and self.scaling.factor is not None:
             moved = shift[:d] if job.whitener is None else self.scaling.factor @ shift[:d]
             self.set_mean(job.origin[:d] + moved, exact=False)
-        self.gram = Gram(int(np.diff(job.runs).sum()), weight, scatter, cross)
+        self.gram = Gram(int((job.runs[:, 1] - job.runs[:, 0]).sum()), weight, scatter, cross)
         self._gram_job = None
         vars(self).pop("_unseen_variances", None)
 

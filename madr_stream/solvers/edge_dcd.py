@@ -89,6 +89,8 @@ class _Part:
         return self._metric.unwhiten(self.function.coef)
 
     def recentre(self) -> None:
+        if not any(self._pull):
+            return
         change = self.change()
         self.function.coef[:] += self._metric.whiten(
             self._design.curvature_times(change - self.centre, *self._pull)

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..data.chunk import Array
 from .base import Limits
-from .design import CALL_COST
 from .edge_dcd import finishing_cost
 from .history import BRISK, History, Trial
 from .newton import QuasiNewton
@@ -44,14 +43,9 @@ class Keeper:
         count = min(self._history.n_kept, self._most_kept, design.n_rows)
         if count < min(2 * design.size, design.n_rows) or self._limits.settled or self._history.newton:
             return {}
-        everything = design.n_rows <= min(1.5 * count, self._most_kept)
-        # A small problem is worth solving outright.
-        if (
-            finishing_cost(problem, count)
-            > self._savings(search.centre.hinge_curvature) + 10 * CALL_COST * everything * self._limits.alone
-        ):
+        if finishing_cost(problem, count) > self._savings(search.centre.hinge_curvature):
             return {}
-        if everything:
+        if design.n_rows <= min(1.5 * count, self._most_kept):
             return {"band": np.inf, "most_edges": design.n_rows}
         profile, share = EdgeProfile(problem, trial.theta), 0.8 * count / design.n_rows
         band = profile.band(share)

@@ -1,5 +1,6 @@
 """Curvature matrices on (w, b), and solves against them."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -16,21 +17,23 @@ ROUNDING = 1e-14  # a generous share of a sum's terms
 class Metric:
     """M = prior * I + [[spread, 0], [0, 0]] + level * mean mean', where `mean` is that of (features, 1).
 
-    `spread` is a matrix, which is overwritten, or a diagonal. b is eliminated by hand, so that a
+    `spread`, a matrix or a diagonal, is overwritten. b is eliminated by hand, so that a
     large `level` never meets the small eigenvalues in floating point.
     """
 
     def __init__(self, mean: Array, spread: Array, level: float, prior: float = 1.0):
-        self._root = np.sqrt(prior + level)
-        self._lean = mean[:-1] * (level / (prior + level))
-        tilt = mean[:-1] * np.sqrt(prior * level / (prior + level))
+        self._root = math.sqrt(prior + level)
+        self._lean = mean * (level / (prior + level))
+        self._lean[-1] = 0
+        tilt = mean[:-1] * math.sqrt(prior * level / (prior + level))
         self._upper: Array | None = None
         if spread.ndim == 1:
-            self._diagonal = spread + prior
-            self._tilt = tilt / self._diagonal / np.sqrt(1 + tilt @ (tilt / self._diagonal))
+            spread += prior
+            self._diagonal, self._tilt = spread, tilt / spread
+            self._tilt /= math.sqrt(1 + tilt @ self._tilt)
             return
         spread.flat[:: len(spread) + 1] += prior
-        matrix = blas.dsyr(1.0, tilt, a=spread.T, overwrite_a=True) if tilt.any() else spread.T
+        matrix = blas.dsyr(1.0, tilt, a=spread.T, overwrite_a=True)
         self._upper, failed = lapack.dpotrf(matrix, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("rounding has made the curvature indefinite")
@@ -53,30 +56,33 @@ class Metric:
     def solve(self, gradient: Array) -> Array:
         if self._upper is not None:
             return self.unwhiten(self.whiten(gradient))
-        reduced = gradient[:-1] - gradient[-1] * self._lean
-        coef = reduced / self._diagonal - (self._tilt @ reduced) * self._tilt
-        return np.append(coef, gradient[-1] / self._root**2 - self._lean @ coef)
+        step = gradient - gradient[-1] * self._lean
+        coef, along = step[:-1], self._tilt @ step[:-1]
+        coef /= self._diagonal
+        coef -= along * self._tilt
+        step[-1] = gradient[-1] / self._root**2 - self._lean @ step
+        return step
 
-    # With M = L L', the rest need a matrix.
+    # With M = L L', the rest need a matrix. `dtrsv` leaves the last entry, which is b's, alone.
 
     def whiten(self, gradient: Array) -> Array:
         """L^-1 gradient"""
-        reduced = gradient[:-1] - gradient[-1] * self._lean
-        return np.append(
-            blas.dtrsv(self._upper, reduced, trans=1, overwrite_x=True), gradient[-1] / self._root
-        )
+        white = blas.dtrsv(self._upper, gradient - gradient[-1] * self._lean, trans=1, overwrite_x=True)
+        white[-1] /= self._root
+        return white
 
     def unwhiten(self, white: Array) -> Array:
         """L'^-1 white"""
-        coef = blas.dtrsv(self._upper, white[:-1])
-        return np.append(coef, white[-1] / self._root - self._lean @ coef)
+        step = blas.dtrsv(self._upper, white)
+        step[-1] = white[-1] / self._root - self._lean @ step
+        return step
 
     def row_whitener(self) -> Array:
         return lapack.dtrtri(self._upper)[0].T
 
     def whiten_rows(self, features: Array, whitener: Array, out: Array) -> None:
         """Write L^-1 (row, 1) for each row of `features`, which is overwritten."""
-        features -= self._lean
+        features -= self._lean[:-1]
         whiten(features, whitener)
         out[:, :-1], out[:, -1] = features, 1 / self._root
 
@@ -95,9 +101,8 @@ def bounding_norm(design: Design, curvature: float, level: float) -> Callable[[A
     while design.gram is not None and curvature * design.gram.scatter.trace() > 1e-3:
         try:
             metric = Metric(design.mean, curvature * design.gram.scatter, level)
-            return partial(
-                _with_rounding, metric, np.sqrt(curvature * design.gram.scatter.diagonal().clip(0))
-            )
+            squares = curvature * np.abs(design.gram.scatter.diagonal())
+            return partial(_with_rounding, metric, np.sqrt(squares), ROUNDING * float(squares.sum()))
         except np.linalg.LinAlgError:
             curvature /= 1000
     mean = design.mean
@@ -111,7 +116,12 @@ def bounding_norm(design: Design, curvature: float, level: float) -> Callable[[A
     return without_spread
 
 
-def _with_rounding(metric: Metric, lengths: Array, gradient: Array) -> float:
-    """Each entry of the matrix may be off by a few roundings of the product of its columns' lengths."""
+def _with_rounding(metric: Metric, lengths: Array, worst: float, gradient: Array) -> float:
+    """Each entry of the matrix may be off by a few roundings of the product of its columns' lengths.
+
+    As the matrix is at least the identity, that adds no more than the share `worst`.
+    """
     white = metric.whiten(gradient)
+    if worst < 1e-3:
+        return float(white @ white) * (1 + worst)
     return float(white @ white + ROUNDING * (lengths @ np.abs(metric.unwhiten(white)[:-1])) ** 2)

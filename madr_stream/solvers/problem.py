@@ -74,9 +74,7 @@ class Problem:
 
     def on_sample(self, theta: Array) -> tuple[Array, Array]:
         """The sample's residuals and half-widths."""
-        residuals = self.design.scaling.scaled_target(self.design.sample) - self.design.on_sample(
-            theta[self.function]
-        )
+        residuals = self.design.sample_target - self.design.on_sample(theta[self.function])
         if self.loss.learns_width_function:
             return residuals, self.design.on_sample(theta[self.width])
         return residuals, np.full(len(residuals), self.epsilon(theta))
@@ -138,7 +136,11 @@ class Problem:
             far_mass = answer.totals["mass"] - facts["mass"].sum()
             if self.loss.learns_epsilon and len(margins):
                 shift = min(max(best_shift(margins, caps, self.width_cost - far_mass), -least, -reach), reach)
-            counted = self.loss.hinges(facts["residual"], np.maximum(facts["width"], 0), facts["weight"])[0]
+            counted = margins
+            if least < 0:
+                counted = self.loss.hinges(facts["residual"], np.maximum(facts["width"], 0), facts["weight"])[
+                    0
+                ]
             if least >= 0 or not far_mass or self.loss.learns_width_function:
                 objective += (
                     caps @ (np.maximum(margins - shift, 0) - np.maximum(counted, 0)) - far_mass * shift
@@ -170,7 +172,9 @@ class Problem:
         if answer.soft_slope is not None and totals["soft_mass"] > 0:
             # A share plus t * share * (1 - share) stays in [0, 1] for t in [-1, 1].
             t = min(max(gradient[-1] / totals["soft_mass"], -1.0), 1.0)
-            soft = np.append(from_stored(answer.soft_slope, totals["soft_dual"]), totals["soft_mass"])
+            soft = np.concatenate(
+                [from_stored(answer.soft_slope, totals["soft_dual"]), [totals["soft_mass"]]]
+            )
             balanced = Tangent(theta, value + t * totals["soft_linear"], gradient - t * soft)
         return Point(
             Tangent(theta, value, gradient),
