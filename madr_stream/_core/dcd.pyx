@@ -1,4 +1,4 @@
-# distutils: extra_compile_args = -fassociative-math -fno-signed-zeros
+# distutils: extra_compile_args = -fassociative-math -fno-signed-zeros -ffinite-math-only
 """Dual coordinate descent: one exact step for each row, in random order.
 
 A row has a dual value for its hinges, in [-below, above] times its weight, one for its square, and,
@@ -6,14 +6,14 @@ where the width is a function of the row, one that keeps the width from going ne
 and the width are linear in these, so each step has a closed form. The first two move together.
 """
 
-from libc.math cimport fabs, sqrt
+from libc.math cimport copysign, fabs, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 import numpy as np
 from scipy.linalg.blas import daxpy
 
-from .rows cimport Block, Rows, Window, column_at, part_of, read_ahead, real, sparse_dot, value_at
-from .vector cimport clip, exclusive, larger, multiversioned, prefetch, stay_scalar
+from .rows cimport Block, Rows, Window, column_at, real, sparse_dot, value_at
+from .vector cimport clip, exclusive, larger, multiversioned, prefetch, prefetch_bytes, smaller, stay_scalar
 
 # What one function keeps for one row. For the width, `base` is added to it and `dual` holds it above zero.
 cdef struct Record:
@@ -36,9 +36,11 @@ cdef struct Progress:
     double dual, mass, gain  # changes in the sums of the duals, their sizes, and their constant terms
     Py_ssize_t active
 
+cdef double HUGE = 1e300  # in place of infinity, which this file is compiled not to expect
+
 cdef enum:
     ROW_BITS = 32  # an entry of `order` is (chunk << ROW_BITS) + row
-    AHEAD = 4
+    VALUES_AHEAD = 256  # fetched early, in 3 to 16 rows
     RUN = 8
     CACHED_COLUMNS = 1000000  # with more, fetching a coming row's coefficients pays
 
@@ -180,19 +182,29 @@ cdef inline void shuffle(int64_t* order, Py_ssize_t count, uint64_t seed) noexce
             order[i * run + k], order[other * run + k] = order[other * run + k], order[i * run + k]
 
 
-cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t near,
-                            int64_t far) noexcept nogil:
-    """Fetch a coming row's numbers, and the offsets that lead to a later one's."""
-    cdef Py_ssize_t row = <int32_t> far
+cdef inline Py_ssize_t usual_length(const Block* block) noexcept nogil:
+    if block.indptr:
+        return block.indptr[block.n_rows] // block.n_rows + 1
+    return min(block.n_columns, 128)  # the processor follows a long row by itself
+
+
+cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t near, int64_t far,
+                            Py_ssize_t length) noexcept nogil:
+    """Fetch a coming row's numbers, and the offsets that lead to a later one's.
+
+    One length serves for all rows, since a loop of varying length costs more than it fetches.
+    """
+    cdef Py_ssize_t row = <int32_t> far, first
     cdef const Block* block = &state.blocks[far >> ROW_BITS]
-    cdef Block coming = part_of(&state.blocks[near >> ROW_BITS], <int32_t> near, <int32_t> near + 1)
     prefetch(&state.records[starts[far >> ROW_BITS] + row].base)
     prefetch(&state.records[starts[far >> ROW_BITS] + row].overlap)
     if block.indptr:
         prefetch(block.indptr + row)
-    elif coming.n_columns > 128:
-        coming.n_columns = 128  # the processor follows a long row by itself
-    read_ahead(&coming)
+    block, row = &state.blocks[near >> ROW_BITS], <int32_t> near
+    first = block.indptr[row] if block.indptr else row * block.n_columns
+    prefetch_bytes(block.values + first * block.value_size, length * block.value_size + 32)
+    if block.indptr:
+        prefetch_bytes(block.indices + first * block.index_size, length * block.index_size + 32)
 
 
 cdef inline void fetch_columns(const State* state, int64_t entry) noexcept nogil:
@@ -207,15 +219,19 @@ cdef inline void fetch_columns(const State* state, int64_t entry) noexcept nogil
 cdef multiversioned visit(State* function, State* width, const int64_t* starts, int64_t* order,
                           double curvature, double above, double below, double shrink,
                           Progress* progress) noexcept nogil:
+    """Each row waits for the one before, so a step has no branch, and its divisors are known early."""
     cdef State f = function[0], g = width[0]
-    cdef Py_ssize_t position, chunk, row, count = progress.active, kept = 0, moved = 0
+    cdef Py_ssize_t position, chunk, row, count = progress.active, kept = 0, moved = 0, moving
+    cdef Py_ssize_t length = usual_length(f.blocks), ahead = min(max(VALUES_AHEAD // length, 3), 16)
     cdef double centred, residual, half_width, old, new, cap_above, cap_below, stiffness, give, square_step
-    cdef double norm, width_norm, reach, free_width, up, down, margin, floor_step, violation = 0, slack = 0
+    cdef double norm, width_norm, reach, side, margin, step, floor, floor_step, imbalance
+    cdef double violation = 0, slack = 0, dual = 0, mass = 0, gain = 0
+    cdef double only_side = HUGE * ((above > 0) - (below > 0))
     cdef Record *record
     cdef Record *width_record = NULL
     for position in range(count):
-        look_ahead(&f, starts, order[min(position + AHEAD, count - 1)],
-                   order[min(position + 2 * AHEAD, count - 1)])
+        look_ahead(&f, starts, order[min(position + ahead, count - 1)],
+                   order[min(position + 2 * ahead, count - 1)], length)
         fetch_columns(&f, order[min(position + 1, count - 1)])
         chunk, row = order[position] >> ROW_BITS, <int32_t> order[position]
         record = &f.records[starts[chunk] + row]
@@ -231,56 +247,78 @@ cdef multiversioned visit(State* function, State* width, const int64_t* starts, 
             width_norm += width_record.norm
 
         old, cap_above, cap_below = record.dual, above * record.weight, below * record.weight
-        up, down = residual - half_width, -residual - half_width
-        slack += cap_above * larger(up, 0) + cap_below * larger(down, 0)
+        slack += cap_above * larger(residual - half_width, 0) + cap_below * larger(-residual - half_width, 0)
         slack -= old * residual - fabs(old) * half_width
-        margin = fabs(larger(up if above > 0 else down, down if below > 0 else up))
+        margin = fabs(copysign(1, residual + only_side) * residual - half_width)
 
         # The square's best step is linear in the hinge's, which softens the row.
         stiffness = curvature * record.weight
         give = 1 / (1 + stiffness * record.norm)
-        square_step = (stiffness * centred - record.square_dual) * give
-        if stiffness > 0:
-            slack += (stiffness * centred - record.square_dual) ** 2 / (2 * stiffness)
         norm = record.norm * give + f.level_step
-        reach = residual - record.norm * square_step + norm * old
-        free_width = half_width - width_norm * fabs(old)
-        up = clip((reach - free_width) / (norm + width_norm), 0, cap_above)
-        down = clip((-reach - free_width) / (norm + width_norm), 0, cap_below)
-        new = up if up > down or (up == down and reach > 0) else -down
-        square_step -= stiffness * give * record.norm * (new - old)
-
-        if new != old:
-            moved += 1
-            violation += margin * margin
-            record.dual = new
-            f.level += (new - old) * f.level_step
-            progress.dual += new - old
-            progress.mass += fabs(new) - fabs(old)
-        if new != old or stiffness > 0:
-            add(&f, &f.blocks[chunk], row, record, new - old + square_step)
-            progress.gain += (new - old + square_step) * record.base
-        if stiffness > 0:
-            progress.gain -= square_step * (record.square_dual + square_step / 2) / stiffness
+        reach = give * centred + (record.norm * give * record.square_dual + norm * old - f.level)
+        side = copysign(1, reach + only_side)
+        new = larger((side * reach - (half_width - width_norm * fabs(old))) * (1 / (norm + width_norm)), 0)
+        record.dual = new = clip(side * new, -cap_below, cap_above)
+        step, moving = new - old, new != old
+        f.level += step * f.level_step
+        dual += step
+        moved += moving
+        violation += margin * margin * moving
+        if curvature > 0:
+            imbalance = stiffness * centred - record.square_dual
+            step = give * (imbalance + step)
+            square_step = step - (new - old)
+            slack += imbalance * imbalance * (0.5 / stiffness)
+            gain -= square_step * (2 * record.square_dual + square_step) * (0.5 / stiffness)
             record.square_dual += square_step
+        if curvature > 0 or moving:
+            add(&f, &f.blocks[chunk], row, record, step)
+            gain += step * record.base
 
         floor_step = fabs(new) - fabs(old)
         if g.blocks:
-            up = larger(width_record.dual - half_width / width_norm - floor_step, 0)
+            floor = larger(width_record.dual - half_width / width_norm - floor_step, 0)
             slack += width_record.dual * fabs(half_width)
-            floor_step += up - width_record.dual
-            progress.mass += up - width_record.dual
-            width_record.dual = up
-            margin = 0 if up > 0 or half_width < shrink else margin
+            floor_step += floor - width_record.dual
+            width_record.dual = floor
+            margin = 0 if floor > 0 or half_width < shrink else margin
             if floor_step != 0:
                 add(&g, &g.blocks[chunk], row, width_record, floor_step)
         g.level += floor_step * g.level_step
+        mass += floor_step
 
-        if new != old or margin < shrink:
-            order[kept], order[position] = order[position], order[kept]
-            kept += 1
+        order[kept], order[position] = order[position], order[kept]
+        kept += moving | (margin < shrink)
     function[0], width[0] = f, g
+    progress.dual += dual
+    progress.mass += mass
+    progress.gain += gain
     progress.active, progress.slack, progress.violation = kept, slack, sqrt(violation / max(moved, 1))
+
+
+def move_centres(double[::1] coef, double[:, ::1] centres, const double[::1] lag, double momentum):
+    """Move the proximal centres, centres[0], beyond `coef` as seen from its last value, centres[1].
+
+    Each coefficient follows its centre by the share `lag`.
+    """
+    cdef Py_ssize_t j
+    cdef double target
+    with nogil:
+        for j in range(coef.shape[0]):
+            target = coef[j] + momentum * (coef[j] - centres[1, j])
+            centres[1, j] = coef[j]
+            coef[j] += lag[j] * (target - centres[0, j])
+            centres[0, j] = target
+
+
+def list_rows(Window window, int64_t[::1] order):
+    """Write the entry of each of the window's rows."""
+    cdef Py_ssize_t chunk, row, position = 0
+    with nogil:
+        for chunk in range(window.n_chunks):
+            for row in range(window.blocks[chunk].n_rows):
+                order[position] = (chunk << ROW_BITS) + row
+                position += 1
 
 
 def sweep(Function function, Window window, Function width, Window width_window, int64_t[::1] order,
@@ -294,6 +332,7 @@ def sweep(Function function, Window window, Function width, Window width_window,
     """
     cdef Progress progress = Progress(0, 0, 0, 0, 0, order.shape[0]), first = progress
     cdef int done
+    shrink = smaller(shrink, HUGE)
     function.open(window)
     width.open(width_window)
     with nogil:

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrmm
 
 from .rows cimport MAX_BLOCK, Block, Rows, column_at, densify, real, stream_ahead, value_at, weight_at
-from .vector cimport exclusive, multiversioned, prefetch
+from .vector cimport exclusive, larger, multiversioned, prefetch
 
 
 cdef inline void dense_moments(const real* values, const Block* block, const double* origin,
@@ -71,6 +71,23 @@ def add_sparse_moments(Rows rows, double[:, ::1] sums):
                     column[2] += weight * value
                     column[3] += weight * value * value
     return witness
+
+
+def finish_sparse_moments(const double[:, ::1] sums, double weight):
+    """Each column's mean and scatter over rows of this weight, zeros included, and its non-zeros' weight."""
+    result = np.empty((3, sums.shape[0]))
+    cdef double[:, ::1] out = result
+    cdef Py_ssize_t j
+    cdef double present, shift, mean, share
+    with nogil:
+        for j in range(sums.shape[0]):
+            # A column without zeros must not gain any from rounding in the sums of weights.
+            present = weight if sums[j, 1] > weight * (1 - 1e-11) else sums[j, 1]
+            shift, share = sums[j, 2] / larger(present, 1e-300), present / weight
+            mean = sums[j, 0] + shift
+            out[0, j], out[2, j] = mean * share, present
+            out[1, j] = larger(sums[j, 3] - sums[j, 2] * shift, 0) + mean * mean * present * (1 - share)
+    return result
 
 
 cdef multiversioned weigh(double* row, Py_ssize_t size, double factor) noexcept nogil:

@@ -47,3 +47,4 @@ cdef inline void prefetch_bytes(const void* start, Py_ssize_t size) noexcept nog
     cdef Py_ssize_t line
     for line in range((size + 63) >> 6):
         prefetch(<const char*> start + (line << 6))
+        stay_scalar()  # gcc would take a function that only prefetches for an idle one, and drop it

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from .._core.rows import Rows
-from .._core.sums import add_dense_moments, add_sparse_moments
+from .._core.sums import add_dense_moments, add_sparse_moments, finish_sparse_moments
 from ..data.chunk import Array, Chunk
 
 
@@ -83,25 +83,13 @@ class MomentSums:
         parts = []
         if self._dense is not None and self._dense_weight:
             origin, present, first, second = self._dense
-            parts.append(_about(origin, self._dense_weight, first, second, present.copy()))
+            shift = first / self._dense_weight
+            scatter = np.maximum(second - first * shift, 0)
+            parts.append(Moments(self._dense_weight, origin + shift, scatter, present.copy()))
         if self._sparse is not None and self._sparse_weight:
-            parts.append(self._sparse_moments(self._sparse, self._sparse_weight))
+            mean, scatter, present = finish_sparse_moments(self._sparse, self._sparse_weight)
+            parts.append(Moments(self._sparse_weight, mean, scatter, present))
         if not parts:
             mean, scatter, present = np.zeros((3, self._n_columns))
             return Moments(0.0, mean, scatter, present)
         return replace(reduce(Moments.__add__, parts), n_rows=self._n_rows, fractional=self._fractional)
-
-    @staticmethod
-    def _sparse_moments(sums: Array, weight: float) -> Moments:
-        origin, present, first, second = sums.T.copy()
-        # A column without zeros must not gain any from rounding in the sums of weights.
-        present[present > weight * (1 - 1e-11)] = weight
-        stored = _about(origin, np.maximum(present, 1e-300), first, second, present)
-        share = present / weight
-        scatter = stored.scatter + stored.mean**2 * present * (1 - share)
-        return replace(stored, weight=weight, mean=stored.mean * share, scatter=scatter)
-
-
-def _about(origin: Array, weight: float | Array, first: Array, second: Array, present: Array) -> Moments:
-    shift = first / weight
-    return Moments(float(np.max(weight)), origin + shift, np.maximum(second - first * shift, 0), present)

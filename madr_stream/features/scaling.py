@@ -30,7 +30,7 @@ class Scaling:
         if mode == "none":
             return cls(np.zeros_like(columns.mean), np.ones_like(columns.mean), 0.0, 1.0)
         varies = columns.scatter > LEAST_VARIANCE * columns.weight
-        precision = np.divide(columns.weight, columns.scatter, out=np.zeros_like(columns.mean), where=varies)
+        precision = varies * columns.weight / (columns.scatter + ~varies)
         if mode == "auto":
             # By density, so that a rare indicator is not blown up; then to rows of about unit length.
             density = columns.density * varies
@@ -69,7 +69,8 @@ def _distrust_rare_units(precision: Array, columns: Moments) -> None:
     the prediction. The evidence is ratios within other sparse columns, which no unit changes.
     """
     counts, sparse = columns.counts, (precision > 0) & (columns.present < columns.weight / 2)
-    rare, witnesses = np.flatnonzero(sparse & (counts < 50)), np.flatnonzero(sparse & (counts > 1.5))
+    testifies = sparse & (counts > 1.5)
+    rare, witnesses = np.flatnonzero(sparse & (counts < 50)), np.flatnonzero(testifies)
     if not (len(rare) and len(witnesses)):
         return
     count, total = counts[witnesses], columns.mean[witnesses] * columns.weight
@@ -78,7 +79,9 @@ def _distrust_rare_units(precision: Array, columns: Moments) -> None:
     # tf-idf, 0.7 for values spread evenly from zero, and 0 for values of either sign.
     likeness = (total**2 / squares * count / columns.present[witnesses] - 1) / (count - 1)
     # Columns of one kind tend to stand together.
-    sums, place = np.append(0, np.cumsum(likeness)), np.searchsorted(witnesses, rare)
-    first, last = np.maximum(place - NEIGHBOURS, 0), np.minimum(place + NEIGHBOURS, len(witnesses))
+    sums, places = np.append(0, np.cumsum(likeness)), np.arange(len(witnesses) + 1)
+    first, last = np.maximum(places - NEIGHBOURS, 0), np.minimum(places + NEIGHBOURS, len(witnesses))
     distrust = np.clip((ALIKE - (sums[last] - sums[first]) / (last - first)) / (ALIKE - UNLIKE), 0, 1)
-    precision[rare] *= LEAST_TRUST ** (distrust / np.maximum(counts[rare], 1) ** 2)
+    if distrust.any():
+        distrust = distrust[np.cumsum(testifies, dtype=np.int32)[rare] - testifies[rare]]
+        precision[rare] *= np.exp(np.log(LEAST_TRUST) * distrust / np.maximum(counts[rare], 1) ** 2)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas
 
+from .._core.dcd import move_centres
 from ..data.chunk import Array, Chunk
 from .base import Limits, Status, Steps
 from .evaluation import Answer, Query
@@ -43,7 +44,7 @@ class _Part:
         design = problem.design
         multiplier = design.scaling.multiplier
         self._prior, self._offset, self._mean = prior, offset, design.mean[:-1]
-        self._unscale = np.divide(1, multiplier, out=np.zeros(design.size), where=multiplier > 0)
+        self._unscale = (multiplier > 0) / (multiplier + (multiplier == 0))
         ridge = pulls.ridge(design.variances, prior)
         self._weights = np.maximum(ridge, design.variances * pulls.column)
         # The columns that have a proximal term, and its share of their weights.
@@ -68,11 +69,12 @@ class _Part:
         return np.append(coef, level + self._offset - coef @ self._mean)
 
     def recentre(self, steady_sweeps: float) -> None:
-        coef, (centre, last) = self.coef[self._pulled], self.centres
-        target = coef + min(self._most_momentum, steady_sweeps / (steady_sweeps + 3)) * (coef - last)
-        last[:] = coef
-        self.coef[self._pulled] += self._lag * (target - centre)
-        centre[:] = target
+        coef, momentum = (
+            self.coef[self._pulled],
+            min(self._most_momentum, steady_sweeps / (steady_sweeps + 3)),
+        )
+        move_centres(coef, self.centres, self._lag, momentum)
+        self.coef[self._pulled] = coef
 
     def recentred_level(self, level: float) -> float:
         scalars = self.scalars
@@ -87,16 +89,15 @@ class _Part:
         scalars["level_centre"] = level
         return level + self._level_proximity * moved * self.level_step
 
-    def row_sum(self, dual_sum: float) -> Array:
-        """The sum of the duals times (features, 1)."""
-        total = np.append(self.coef, dual_sum)
-        features = total[:-1]
-        features[self._pulled] -= self._lag * self.centres[0]
+    def write_slope(self, dual_sum: float, out: Array) -> None:
+        """Minus the sum of the duals times (features, 1)."""
+        features, out[-1] = out[:-1], -dual_sum
+        features[self._pulled] = self._lag * self.centres[0]
+        features -= self.coef
         features *= self._unscale
         features *= self._weights
         if self._bias_step is not None:
-            blas.daxpy(self._mean, features, a=self.scalars["bias_dual"] + dual_sum)
-        return total
+            blas.daxpy(self._mean, features, a=-self.scalars["bias_dual"] - dual_sum)
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,8 @@ class RowSolver(Windowed):
                 progress["check_due"] = near or not progress["sweeps"] % SWEEPS_BETWEEN_CHECKS
                 continue
             objective = yield from self._check(self._theta())
-            status.raise_bound(self._lower_bound())
+            if not status.within(tol):
+                status.raise_bound(self._lower_bound())
             if status.within(tol):
                 return
             progress["check_due"] = False
@@ -262,13 +264,16 @@ class RowSolver(Windowed):
         """The dual objective, from the Lagrangian's tangent at zero. It needs no pass."""
         problem, design, loss = self._problem, self._problem.design, self._problem.loss
         gain, dual, mass = self._sums
-        gradient = -np.concatenate(
-            [*map(_Part.row_sum, self._parts, (dual, mass)), [mass][: int(loss.learns_epsilon)]]
-        )
-        gradient[-1] += problem.width_cost
+        gradient = problem.zeros()
+        for part, total, where in zip(
+            self._parts, (dual, mass), (problem.function, problem.width), strict=False
+        ):
+            part.write_slope(total, gradient[where])
+        if loss.learns_epsilon:
+            gradient[-1] = problem.width_cost - mass
         pull = problem.level * design.y_mean
         if pull:
-            gradient[problem.function] -= pull * design.mean
+            blas.daxpy(design.mean, gradient[problem.function], a=-pull)
         value = gain + design.y_mean * (dual + pull / 2)
         tangent = Tangent(problem.zeros(), float(value - loss.epsilon * mass), gradient)
         return problem.lower_bound(tangent, self._status.objective or problem.objective_at_zero)

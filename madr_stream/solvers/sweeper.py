@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.dcd import RECORD, Function, sweep
+from .._core.dcd import RECORD, Function, list_rows, sweep
 from .._core.rows import Rows, Window
 from ..data.chunk import Array, Chunk
 from .jobs import Kept, Sharded, Windowed, selected
@@ -35,6 +35,7 @@ class Sweeper(Kept):
         self._metrics, self._level_steps = metrics, level_steps
         self._shrunk_sweeps, self._shrink_factor = shrinking
         self._functions: list[Function] = []
+        self._order = np.empty(0, np.int64)
 
     def open(self, coefs: Sequence[Array], n_rows: int, position: Callable[[int], int] = int) -> None:
         """Start with no dual values. Sweeps change `coefs` in place."""
@@ -64,7 +65,9 @@ class Sweeper(Kept):
         (function, width), loss = self._functions, self._loss
         function.level, width.level = levels
         window = Window([self._rows(chunk) for chunk in chunks])
-        order = np.concatenate([np.arange(chunk.n_rows) + (i << 32) for i, chunk in enumerate(chunks)])
+        if len(self._order) < (n_rows := sum(chunk.n_rows for chunk in chunks)):
+            self._order = np.empty(n_rows, np.int64)
+        list_rows(window, order := self._order[:n_rows])
         done = sweep(
             function, window, width, window, order, loss.curvature, loss.above, loss.below,
             seed=self._seed + chunks[0].start + (number << 40), n_sweeps=1 + self._shrunk_sweeps,
