@@ -3,12 +3,13 @@
 import math
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .errors import BudgetError, ParameterError
 
 MB = 1 << 20
 SMALLEST_MEMORY = 16 * MB
+DATA_SHARE = 0.4  # of the memory; the solvers have the rest
 _UNITS = {"": 1, "K": 1 << 10, "M": MB, "G": 1 << 30, "T": 1 << 40}
 
 
@@ -17,6 +18,7 @@ class Resources:
     memory: int = 1 << 30
     threads: int = 1
     n_jobs: int | None = field(default=-1, compare=False)  # as given, for a worker to count its own cores
+    room: int = field(default=0, compare=False)  # for decoded rows, which otherwise go to a temporary file
 
     @classmethod
     def parse(cls, memory: str | float = "1GB", n_jobs: int | None = -1, cores: int = 0) -> "Resources":
@@ -28,6 +30,10 @@ class Resources:
         resources = cls(size, max(1, min(threads, size // (8 * MB))), n_jobs)
         resources.require(SMALLEST_MEMORY, "reading data in chunks")
         return resources
+
+    def with_room(self) -> "Resources":
+        """For data that is opened for one job, and so may take that job's share of the memory."""
+        return replace(self, room=int(DATA_SHARE * self.memory))
 
     @property
     def chunk_bytes(self) -> int:

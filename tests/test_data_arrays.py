@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from data_helpers import SMALL, dense, read, read_all, rows
 from numpy.testing import assert_array_equal
 
-from madr_stream.data import Dataset, ReadOptions, Schema, Span, as_chunk, as_dataset
+from madr_stream.data import Chunk, Dataset, ReadOptions, Schema, Span, Spool, as_chunk, as_dataset
 from madr_stream.data.arrays import array_source
 from madr_stream.errors import DataError
 
@@ -78,6 +78,36 @@ def test_large_inputs_are_read_in_place():
     for given, values in ((big, big), (pd.DataFrame(big, copy=False), big), (matrix, matrix.data)):
         with as_dataset(given, resources=SMALL, need_target=False) as dataset:
             assert np.shares_memory(dataset.read(Span(5, 90)).values, values)
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_other_layouts_are_converted_once_if_there_is_room(fits):
+    big = rows(40_000 if fits else 120_000, 8)[0]
+    mixed = pd.DataFrame(big).astype({0: "i8", 1: "f4", 2: "u1", 3: "Int64", 4: object, 5: "u2"})
+    for given in (np.asfortranarray(big), big.astype(int), mixed):
+        with as_dataset(given, resources=SMALL, need_target=False) as dataset:
+            dataset.reuse()
+            assert_array_equal(read_all(dataset)[0], big)
+            assert np.shares_memory(*(dataset.read(Span(5, 90)).values for _ in range(2))) == fits
+
+
+@pytest.mark.parametrize("room", [0, 30_000, 3_000_000, 30_000_000])
+def test_a_spool_is_the_same_wherever_it_outgrows_its_room(room):
+    big, y, weights = rows(30_000, 9)
+    with Spool(room) as spool:
+        for top in range(0, len(big), 1000):
+            part = slice(top, top + 1000)
+            values = big[part].astype("f4" if top < 9000 else "f8")
+            chunk = Chunk.dense(values, y[part], weights[part] if top >= 15_000 else None)
+            spool.append(chunk.as_sparse() if top >= 3000 else chunk)
+        spool.shift_indices(1)
+        source = spool.finish("spool", Schema(10))
+    assert ("memory" in source.access) == (room == 30_000_000)
+    weights[:15_000] = 1
+    with Dataset([source], SMALL) as dataset:
+        for _ in range(2):  # the first reading releases the rows
+            for found, expected in zip(read_all(dataset), (np.c_[0 * y, big], y, weights), strict=True):
+                assert_array_equal(found, expected)
 
 
 def test_frames_are_matched_by_name():

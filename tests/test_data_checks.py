@@ -44,11 +44,16 @@ def test_the_first_value_that_is_not_finite_is_found(dtype):
 
 def test_changes_of_layout_agree_with_numpy():
     rng = np.random.default_rng(0)
+    types = [*"efdbBhHiIqQ?", ">f4"]
     for n, d in rng.integers(1, [700, 12], (100, 2)):
-        source = rng.random((d, n)).astype(rng.choice(["f4", "f8"])).T[:: rng.choice([1, -1, 2])]
-        out = np.empty(source.shape, rng.choice(["f4", "f8"]))
-        checks.copy_columns(source, out)
-        assert np.array_equal(out, source.astype(out.dtype))
+        parts = [
+            (300 * rng.random(shape)).astype(int).astype(rng.choice(types)).T[:: rng.choice([1, -1])]
+            for shape in ((d, n), n, (2, n), n)
+        ]
+        parts.append(np.rec.fromarrays([np.ones(n, "u1"), rng.random(n)]).f1)  # not aligned
+        out = np.zeros((n, d + 7), rng.choice(["f4", "f8"]))
+        checks.copy_columns(parts, out[:, 1:-1])
+        assert np.array_equal(out, np.column_stack([np.zeros(n), *parts, np.zeros(n)]).astype(out.dtype))
         planes, out = rng.integers(0, 256, (d, n), np.uint8), np.empty(n * d, np.uint8)
         checks.unshuffle(planes.ravel(), out, d)
         assert np.array_equal(out, planes.T.ravel())

@@ -33,6 +33,7 @@ def reading(
     resources = Resources.parse(arguments.memory, arguments.n_jobs)
     address = getattr(arguments, "scheduler", None)
     opened = open_files if address is None else partial(open_through, address)
+    resources = resources.with_room() if address is None else resources
     with (
         monitor(label) as progress,
         opened(arguments.data, options, resources, schema, need_target) as dataset,

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import first_not_finite
+from .._core.checks import copy_columns, first_not_finite
 from ..errors import DataError
 from ..resources import Resources
 from .chunk import Array, Chunk
 from .matrix import CsrSource, DenseSource, MatrixSource
 from .source import Schema, column_order
-from .stored import FLOAT32, FLOAT64, Stored, float_type, stored
+from .stored import FLOAT32, FLOAT64, Stored, float_type, is_plain, stored
 from .validation import checked, require_finite
 
 _RESOURCES = Resources()
@@ -61,9 +61,7 @@ def _plain_chunk(X: Any, y: Any, n_features: int) -> Chunk | None:
 
 
 def _is_plain(array: Any) -> bool:
-    if type(array) is not np.ndarray or array.dtype not in (FLOAT64, FLOAT32):
-        return False
-    return array.flags.c_contiguous and array.flags.aligned
+    return type(array) is np.ndarray and is_plain(array)
 
 
 def is_sparse(X: Any) -> bool:
@@ -144,6 +142,8 @@ def _vector(thing: Any, name: str, resources: Resources) -> Stored:
 class _Converted(Stored):
     """Python objects or masked values, turned into floats as they are read."""
 
+    copied = True
+
     def __init__(self, array: Any, name: str):
         self._array, self._name, self.shape, self.dtype = array, name, array.shape, FLOAT64
 
@@ -157,22 +157,31 @@ class _Converted(Stored):
 class _Frame(Stored):
     """A data frame whose columns are not one array."""
 
+    copied = True
+
     def __init__(self, columns: list[Any], name: str):
         self._columns, self._name, self.shape = columns, name, (len(columns[0]), len(columns))
         types = {float_type(c.dtype) if isinstance(c.dtype, np.dtype) else FLOAT64 for c in columns}
         self.dtype = np.result_type(*types)
         self._arrays = [c.to_numpy() if isinstance(c.dtype, np.dtype) else c.array for c in columns]
+        self._others = [
+            j for j, c in enumerate(columns) if not isinstance(c.dtype, np.dtype) or c.dtype == object
+        ]
 
     def view(self, start: int, stop: int) -> Array:
-        out = np.empty((self.shape[1], stop - start), self.dtype)
-        for j, array in enumerate(self._arrays):
-            part = array[start:stop]
+        out = np.empty((stop - start, self.shape[1]), self.dtype)
+        parts = [array[start:stop] for array in self._arrays]
+        for j in self._others:
             try:
-                out[j] = part if isinstance(part, np.ndarray) else part.to_numpy(FLOAT64, na_value=np.nan)
+                part = parts[j]
+                parts[j] = (
+                    part.astype(FLOAT64) if part.dtype == object else part.to_numpy(FLOAT64, na_value=np.nan)
+                )
             except (ValueError, TypeError) as error:
                 label = self._columns[j].name
                 raise DataError(f"{self._name}, column {label!r}, must hold numbers: {error}") from None
-        return out.T
+        copy_columns(parts, out)
+        return out
 
 
 def _frame(frame: Any, schema: Schema | None, name: str) -> tuple[Stored, tuple[str, ...] | None]:

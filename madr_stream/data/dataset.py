@@ -12,10 +12,11 @@ from ..resources import MB, Resources
 from .chunk import Chunk
 from .source import ReadOptions, Source
 from .spool import Spool
-from .threads import in_order
+from .threads import in_order, in_turn
 from .validation import checked, require_finite
 
 _DEFAULTS = ReadOptions()
+_QUICKLY_COPIED = 2 * MB
 
 
 class Span(NamedTuple):
@@ -111,10 +112,11 @@ class Dataset:
         self._readers[number].prefetch(start, stop)
 
     def reuse(self) -> None:
-        """Prepare for many passes: sources that are slow to read are decoded once, into a spool."""
+        """Prepare for many passes: decode slow sources once, and convert others once if there is room."""
+        fits = self.nbytes <= self.resources.room
         for number, source in enumerate(self._readers):
-            if source.slow:
-                self._readers[number] = spooled(source, self.resources)
+            if source.slow or (fits and source.copied and source.nbytes > _QUICKLY_COPIED):
+                self._readers[number] = spooled(source, self.resources, fits)
 
     def require_finite(self, chunk: Chunk) -> None:
         """Raise an error that names the row and column if X holds NaN or infinity."""
@@ -177,13 +179,14 @@ class Dataset:
             raise DataError(f"{self.name}: all the weights are zero; at least one must be non-zero")
 
 
-def spooled(source: Source, resources: Resources) -> Source:
-    with Spool() as spool:
+def spooled(source: Source, resources: Resources, in_memory: bool = False) -> Source:
+    def keep(read: tuple[Chunk, tuple[int, int]]) -> None:
+        spool.append(read[0])
+        source.release(*read[1])
+
+    with Spool(resources.room if in_memory else 0) as spool:
         runs = list(pairwise(source.cuts(min(4 * MB, resources.chunk_bytes), sys.maxsize)))
-        chunks = in_order(lambda run: source.read(*run), runs, resources.threads)
-        for run, chunk in zip(runs, chunks, strict=True):
-            spool.append(chunk)
-            source.release(*run)
+        in_turn(lambda run: (source.read(*run), run), keep, runs, resources.threads)
         return spool.finish(source.name, source.schema)
 
 

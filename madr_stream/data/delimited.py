@@ -25,7 +25,7 @@ _COLUMN_BYTES = 14_000  # what Arrow sets up for each column of each block
 
 
 def read_delimited(path: str, options: ReadOptions, model: Schema | None, resources: Resources) -> Source:
-    with Lines(path, resources, quoted=True) as lines, Spool() as spool:
+    with Lines(path, resources, quoted=True) as lines, Spool(resources.room) as spool:
 
         def keep(parsed: tuple[Chunk, int]) -> None:
             spool.append(parsed[0])

@@ -36,8 +36,9 @@ def open_files(
     """Files end to end. With a model's `schema` and no need of a target, the target is not read."""
     paths = path_list(paths)
     formats = [file_format(path) for path in paths]
+    each = resources if len(paths) == 1 else replace(resources, room=0)  # their total is not known yet
     with ExitStack() as stack:
-        sources, linked = open_sources(paths, formats, options, resources, schema, need_target, stack)
+        sources, linked = open_sources(paths, formats, options, each, schema, need_target, stack)
         attach_vectors(sources, options, 0, sum(source.n_rows for source in sources))
         common = schema or common_schema(sources)
         sources = [

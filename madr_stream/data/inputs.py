@@ -68,6 +68,7 @@ def as_dataset(
     need_target: bool = True,
 ) -> AbstractContextManager[Dataset]:
     """A data set of any input. Leaving the context closes only what was opened here."""
+    resources = resources.with_room()
     if not (isinstance(X, Dataset) or is_paths(X) or is_stream(X)):
         if need_target and y is None:
             raise DataError(NO_TARGET)
@@ -150,7 +151,7 @@ def _require_same_columns(name: str, X: Any, first: Schema) -> None:
 
 
 def _spooled(chunks: Any, resources: Resources, schema: Schema | None, need_target: bool) -> Source:
-    with Spool() as spool:
+    with Spool(resources.room) as spool:
         for source in stream_sources(chunks, resources, schema, need_target):
             schema, cuts = source.schema, source.cuts(resources.chunk_bytes, source.n_rows)
             for start, stop in zip(cuts, cuts[1:], strict=False):

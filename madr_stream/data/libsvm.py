@@ -48,7 +48,7 @@ def open_libsvm(
         )
     reader = _Reader(options, schema)
     for path in paths:
-        with Lines(path, resources) as lines, Spool() as spool:
+        with Lines(path, resources) as lines, Spool(resources.room) as spool:
             reader.read(lines, spool)
     return reader.finish()
 

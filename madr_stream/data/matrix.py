@@ -64,7 +64,7 @@ class DenseSource(MatrixSource):
     def __init__(self, name: str, schema: Schema, values: Stored, y: Stored | None, weights: Stored | None):
         super().__init__(name, schema, values, values.shape[0], y, weights)
         self._add_row_bytes(schema.n_features * self._dtype.itemsize)
-        self.n_values = self.n_rows * schema.n_features
+        self.n_values, self.copied = self.n_rows * schema.n_features, values.copied
 
     def read(self, start: int, stop: int) -> Chunk:
         values = self.values.read(start, stop, self._dtype)

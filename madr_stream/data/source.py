@@ -64,6 +64,7 @@ class Source(ABC):
     layout: str = "array"  # for `info`: what the file is
     access: str = "in memory"  # for `info`: how it is read
     slow: bool = False  # worth decoding into a spool before many passes
+    copied: bool = False  # each reading converts or transposes its rows
     convert_helps: bool = False
     trusted: bool = False  # its CSR indices are known to be in range and not repeated
     on_close: Callable[[], None] | None = None

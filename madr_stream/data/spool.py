@@ -1,9 +1,10 @@
-"""Rows written once to temporary files, then read as a mapped source."""
+"""Rows written once, to memory while there is room and then to temporary files, and read as a source."""
 
+import mmap
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,13 @@ from .stored import Stored, map_file, stored
 
 
 class Spool:
-    """Chunks appended in order, by one thread at a time. They may differ in layout and type.
+    """Chunks appended in order, by one thread at a time. They may differ in layout and type."""
 
-    The files have no names, so nothing outlives the process, however it ends.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, room: int = 0):
+        """Rows that take at most `room` bytes stay in memory."""
         self.n_rows = self.n_values = self.n_features = 0
-        self._files: dict[str, IO[bytes]] = {}
+        self._room = room
+        self._parts: dict[str, _InMemory | _OnDisk] = {}
         self._types: dict[str, np.dtype[Any]] = {}
 
     def __enter__(self) -> "Spool":
@@ -41,19 +41,14 @@ class Spool:
 
     def shift_indices(self, shift: int) -> None:
         """Add a number to every CSR index written so far."""
-        if file := self._files.get("indices"):
-            block = np.empty(MB // 4, self._types["indices"])
-            file.seek(0)
-            while size := file.readinto(block):  # type: ignore[attr-defined]
-                block += shift
-                file.seek(-size, 1)
-                file.write(block[: size // block.itemsize].data)
+        if indices := self._parts.get("indices"):
+            indices.add(shift, self._types["indices"])
 
     def finish(self, name: str, schema: Schema | None = None) -> MatrixSource:
         """The rows as a source, which needs the spool no longer. The schema has the last word on width."""
         schema = schema or Schema(self.n_features)
         with scratch_space():
-            parts = {part: self._map(part, schema.n_features) for part in self._files}
+            parts = {part: self._stored(part, schema.n_features) for part in self._parts}
         self.close()
         y, weights = parts.get("y"), parts.get("weights")
         source: MatrixSource
@@ -62,14 +57,13 @@ class Spool:
         else:
             values = parts.get("values") or stored(np.empty((0, schema.n_features)))
             source = DenseSource(name, schema, values, y, weights)
-        source.access = "decoded once into a temporary file"
+        source.access = f"decoded once into {'memory' if self._room > 0 else 'a temporary file'}"
         return source
 
     def close(self) -> None:
-        for file in self._files.values():
-            with suppress(OSError):  # a full disk has been reported already
-                file.close()
-        self._files = {}
+        for part in self._parts.values():
+            part.close()
+        self._parts = {}
 
     def _make_room_for(self, chunk: Chunk) -> None:
         """Widen the stored types to hold this chunk. That rewrites the spool, but only a few times."""
@@ -81,9 +75,9 @@ class Spool:
             written = self.finish("") if self.n_rows else None
             self.n_rows = self.n_values = 0
             self._types = types
-            self._files = {part: tempfile.TemporaryFile(buffering=1 << 16) for part in types}  # noqa: SIM115
+            self._parts = {part: _InMemory() if self._room > 0 else _OnDisk() for part in types}
             if "indptr" in types:
-                self._files["indptr"].write(bytes(8))
+                self._put("indptr", np.zeros(1))
             cuts = written.cuts(MB, MB) if written else []
             for start, stop in zip(cuts, cuts[1:], strict=False):
                 assert written
@@ -93,20 +87,76 @@ class Spool:
     def _write(self, chunk: Chunk) -> None:
         if "indptr" in self._types:
             chunk = chunk.as_sparse()
-        for part, file in self._files.items():
+        for part in self._types:
             array = chunk.row_weights() if part == "weights" else getattr(chunk, part)
-            if part == "indptr":
-                array = array[1:] + self.n_values
-            file.write(np.ascontiguousarray(array, self._types[part]).data)
+            self._put(part, array[1:] + self.n_values if part == "indptr" else array)
         self.n_rows += chunk.n_rows
         self.n_values += chunk.values.size
         self.n_features = max(self.n_features, chunk.n_features)
 
-    def _map(self, part: str, width: int) -> Stored:
-        self._files[part].flush()
-        array: Array = map_file(self._files[part].fileno()).view(self._types[part])
+    def _put(self, part: str, array: Array) -> None:
+        array = np.ascontiguousarray(array, self._types[part])
+        if 0 < self._room <= array.nbytes:
+            for name in self._types:
+                held, self._parts[name] = self._parts[name], _OnDisk()
+                self._parts[name].write(held.contents())
+        self._room -= array.nbytes
+        self._parts[part].write(array)
+
+    def _stored(self, part: str, width: int) -> Stored:
+        array = self._parts[part].contents().view(self._types[part])
         dense = part == "values" and "indptr" not in self._types
         return stored(array.reshape(self.n_rows, width) if dense else array)
+
+
+class _InMemory:
+    """Bytes in a private mapping, which grows without being copied, and in huge pages once it is large."""
+
+    def __init__(self) -> None:
+        self._size, self._mapping = 0, mmap.mmap(-1, MB, mmap.MAP_PRIVATE)
+
+    def write(self, array: Array) -> None:
+        start, self._size = self._size, self._size + array.nbytes
+        if self._size > len(self._mapping):
+            self._mapping.resize(-(-3 * self._size // (4 * MB)) * 2 * MB)
+            with suppress(OSError):  # a kernel without huge pages
+                self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        self.contents()[start:] = array.reshape(-1).view(np.uint8)
+
+    def add(self, number: int, dtype: np.dtype[Any]) -> None:
+        self.contents().view(dtype)[:] += number
+
+    def contents(self) -> Array:
+        return np.frombuffer(self._mapping, np.uint8, self._size)
+
+    def close(self) -> None:
+        """The mapping lasts as long as any view of it."""
+
+
+class _OnDisk:
+    """Bytes in a file with no name, so that nothing outlives the process, however it ends."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(buffering=1 << 16)  # noqa: SIM115
+
+    def write(self, array: Array) -> None:
+        self._file.write(array.data)
+
+    def add(self, number: int, dtype: np.dtype[Any]) -> None:
+        block = np.empty(MB // 4, dtype)
+        self._file.seek(0)
+        while size := self._file.readinto(block):  # type: ignore[attr-defined]
+            block += number
+            self._file.seek(-size, 1)
+            self.write(block[: size // block.itemsize])
+
+    def contents(self) -> Array:
+        self._file.flush()
+        return map_file(self._file.fileno())
+
+    def close(self) -> None:
+        with suppress(OSError):  # a full disk has been reported already
+            self._file.close()
 
 
 @contextmanager

@@ -28,7 +28,7 @@ class Stored(ABC):
     access = "in memory"
     block = 1  # rows that are best read together
     slow = False
-    copied = False  # though mapped
+    copied = False  # `read` must change its type or layout
 
     @abstractmethod
     def view(self, start: int, stop: int) -> Array:
@@ -60,6 +60,7 @@ class Stored(ABC):
 class InMemory(Stored):
     def __init__(self, array: Array):
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.copied = not is_plain(array)
 
     def view(self, start: int, stop: int) -> Array:
         return self.array[start:stop]
@@ -77,9 +78,8 @@ class Mapped(InMemory):
         self._reach = _reach(array[:1])
         self._by_column = array.ndim > 1 and self._reach[1] - self._reach[0] > abs(self._step) > 0
         self.slow = self._by_column or not array.dtype.isnative or array.dtype == np.float16
-        self.copied = not (array.dtype in (FLOAT32, FLOAT64) and array.flags.aligned)
         self.access = "memory-mapped"
-        if self._by_column or self.copied:
+        if self.copied:
             self.access += ", transposed in blocks" if self._by_column else ", converted in blocks"
 
     def read(self, start: int, stop: int, dtype: np.dtype[Any]) -> Array:
@@ -200,10 +200,15 @@ def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return FLOAT32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else FLOAT64
 
 
+def is_plain(array: Array) -> bool:
+    """Whether compiled code can read it as it is."""
+    return array.dtype in (FLOAT64, FLOAT32) and array.flags.c_contiguous and array.flags.aligned
+
+
 def copy_into(out: Array, rows: Array) -> None:
     by_column = rows.ndim == 2 and rows.shape[1] > 1 and abs(rows.strides[0]) < abs(rows.strides[1])
-    if by_column and rows.flags.aligned and {rows.dtype, out.dtype} <= {FLOAT32, FLOAT64}:
-        copy_columns(rows, out)
+    if by_column and out.dtype in (FLOAT32, FLOAT64) and out.strides[1] == out.itemsize:
+        copy_columns([rows], out)
     else:
         np.copyto(out, rows, casting="unsafe")
 
