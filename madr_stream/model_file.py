@@ -12,7 +12,6 @@ import numpy as np
 from .data import Chunk, Schema
 from .data.chunk import Array
 from .errors import DataError
-from .features.kernel import Kernel
 from .features.mapping import FeatureMap
 from .model import Band, Linear, Model, Summary
 from .output import Path, atomic_output
@@ -92,6 +91,8 @@ def _read(file: h5py.File) -> Model:
 
     d, kernel = schema.n_features, None
     if settings := description["kernel"]:
+        from .features.kernel import Kernel
+
         settings |= {name: vector(f"kernel/{name}", d) for name in ("centre", "multiplier")}
         kernel = Kernel(**settings, landmarks=_landmarks(file["kernel"], d))
     size = kernel.landmarks.n_rows if kernel else d

@@ -275,6 +275,20 @@ sys.exit(main())
     assert (done.returncode, done.stderr) == (130, "madr-stream: stopped: interrupted\n")
 
 
+@pytest.mark.parametrize(
+    ("words", "unused"),
+    [
+        ("train data.h5", {"numpy.f2py.crackfortran", "unittest", "scipy.sparse", "pyarrow"}),
+        ("predict data.madr data.h5", {"scipy", "madr_stream.estimators"}),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(cli, words, unused):
+    cli("train data.h5")
+    script = "import sys, madr_stream.cli; assert not madr_stream.cli.main(); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, *words.split()], capture_output=True, text=True)
+    assert "h5py" in done.stdout.split() and not unused.intersection(done.stdout.split())
+
+
 def test_the_bar_fills_once_a_pass(capsys):
     with ProgressBar() as bar:
         bar.begin(1000)

@@ -8,7 +8,7 @@ import madr_stream
 LAYERS = """
     __main__ cli __init__ estimators search online leave_one_out export plots fitting calibration assembly
     recipe checkpoint recap metrics model_file model training preparation cluster passes windows progress
-    solvers objective features data output resources errors _core
+    solvers objective features data output parameters resources errors _core
 """.split()  # noqa: SIM905
 
 

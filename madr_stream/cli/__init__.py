@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from importlib.util import LazyLoader, find_spec, module_from_spec
+from types import ModuleType
 
 from ..errors import BudgetError, DataError, ParameterError
 from .console import Parser, complain
@@ -79,12 +81,28 @@ def _starting() -> Iterator[None]:
     """Import the libraries in peace: they make no garbage, and turn a Ctrl-C into errors of their own."""
     gc.disable()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+    # Passes hold BLAS to one thread. Its others would only spin, and take cores from ours.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
+        import numpy
+
+        # SciPy takes all of NumPy's names, and loading these two is a quarter of our start-up.
+        for name in ("f2py", "testing"):
+            _load_on_first_use(numpy, name)
         yield
     finally:
         gc.freeze()
         gc.enable()
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _load_on_first_use(package: ModuleType, name: str) -> None:
+    spec = find_spec(f"{package.__name__}.{name}")
+    if spec and spec.loader and spec.name not in sys.modules:
+        spec.loader = LazyLoader(spec.loader)
+        module = sys.modules[spec.name] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        setattr(package, name, module)
 
 
 def _take_over_process() -> None:

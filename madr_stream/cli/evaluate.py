@@ -2,8 +2,6 @@
 
 from ..cluster import open_passes
 from ..errors import ParameterError
-from ..estimators import MADRRegressor
-from ..leave_one_out import leave_one_out
 from ..metrics import Scoring
 from ..model_file import read_model
 from ..plots import FitHistograms
@@ -28,7 +26,7 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Arguments) -> None:
     model = read_model(arguments.model)
     check_plot_output(arguments, arguments.model)
-    if arguments.leave_one_out and model.kind != MADRRegressor.kind:
+    if arguments.leave_one_out and model.kind != "madr":
         raise ParameterError(f"--leave-one-out is for madr models, and {arguments.model} is a {model.kind}")
     scoring = Scoring(model)
     with (
@@ -39,6 +37,9 @@ def run(arguments: Arguments) -> None:
         sums, *counts = passes.run([scoring, histograms] if histograms else [scoring])
         scores = scoring.scores(sums)
         if arguments.leave_one_out:
+            from ..estimators import MADRRegressor
+            from ..leave_one_out import leave_one_out
+
             scores |= leave_one_out(passes, model, MADRRegressor(**model.parameters).recipe())
     facts = data_facts(dataset)
     show(arguments.json, facts | scores, [*data_lines(dataset), *scores.items()])

@@ -1,19 +1,16 @@
-"""Options that several commands share. Those of the models come from the estimators' fields."""
+"""Options that several commands share."""
 
 import argparse
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import Field, fields
+from dataclasses import Field
 from functools import partial
 from typing import Any
 
-from ..errors import ParameterError
-from ..estimators import ESTIMATORS, Estimator
-from ..estimators.parameters import COUNT, Rule
+from ..parameters import COUNT, RESOURCES, Rule, parameter
 from .console import Parser
 
 Arguments = argparse.Namespace
-_RESOURCES = ("memory", "n_jobs")
 
 
 def add_json(parser: Parser) -> None:
@@ -43,39 +40,8 @@ def add_data(parser: Parser, metavar: str = "DATA", help: str = "", cluster: boo
 
 def add_resources(parser: Parser) -> None:
     group = parser.add_argument_group("resources")
-    for each in fields(Estimator):
-        if each.name in _RESOURCES:
-            _add_parameter(group, {"": each}, default=each.default)
-
-
-def add_parameters(parser: Parser, only: type[Estimator] | None = None) -> None:
-    """--model, and an option for each parameter of any model; or just the options of one estimator."""
-    estimators = {"": only} if only else ESTIMATORS
-    owners: dict[str, dict[str, Field[Any]]] = {}
-    for kind, estimator in estimators.items():
-        for each in fields(estimator):
-            if each.metadata["command_line"] and each.name not in _RESOURCES:
-                owners.setdefault(each.name, {})[kind] = each
-    common = {each.name for each in fields(Estimator)}
-    own, shared = parser.add_argument_group("the model"), parser.add_argument_group("every model")
-    if not only:
-        own.add_argument(
-            "--model", choices=list(ESTIMATORS), default="madr", help="what to fit (default: madr)"
-        )
-    for name, by_kind in owners.items():
-        _add_parameter(shared if name in common else own, by_kind)
-    parser.set_defaults(parameter_names=[*owners, *_RESOURCES])
-
-
-def chosen_parameters(arguments: Arguments) -> dict[str, Any]:
-    """The parameters that were given, for the class `ESTIMATORS[arguments.model]`."""
-    given = {name: getattr(arguments, name) for name in arguments.parameter_names if name in arguments}
-    if "model" not in arguments:
-        return given
-    known = {each.name for each in fields(ESTIMATORS[arguments.model])}
-    if foreign := [flag(name) for name in given if name not in known]:
-        raise ParameterError(f"--model {arguments.model} has no option {' or '.join(foreign)}")
-    return given
+    for name, declared in RESOURCES.items():
+        add_parameter(group, name, {"": parameter(*declared)}, [""], default=declared[0])
 
 
 def flag(name: str) -> str:
@@ -95,19 +61,24 @@ def count(text: str) -> int:
     return parse_value([COUNT], text)
 
 
-def _add_parameter(group: Any, by_kind: Mapping[str, Field[Any]], default: Any = argparse.SUPPRESS) -> None:
-    first = next(iter(by_kind.values()))
+def add_parameter(
+    group: Any,
+    name: str,
+    by_kind: Mapping[str, Field[Any]],
+    all_kinds: list[str],
+    default: Any = argparse.SUPPRESS,
+) -> None:
+    """One option for the fields of this name. Its help names the kinds of model, where they differ."""
     rules = [each.metadata["rule"] for each in by_kind.values()]
     kinds_of: dict[str, list[str]] = {}
     for kind, each in by_kind.items():
         text = each.metadata["help"] + ("" if each.default is None else f" (default: {each.default})")
         kinds_of.setdefault(text, []).append(kind)
     help = "; ".join(
-        text if kinds in ([""], list(ESTIMATORS)) else f"{', '.join(kinds)}: {text}"
-        for text, kinds in kinds_of.items()
+        text if kinds == all_kinds else f"{', '.join(kinds)}: {text}" for text, kinds in kinds_of.items()
     )
     group.add_argument(
-        flag(first.name),
+        flag(name),
         type=partial(parse_value, rules),
         choices=rules[0].choices,
         default=default,

@@ -12,7 +12,8 @@ from ..model import Model
 from ..model_file import save_model
 from .console import Parser, complain, printable
 from .files import check_plot_output, model_output, reading
-from .options import Arguments, add_data, add_json, add_parameters, add_plot, chosen_parameters
+from .model_options import add_parameters, chosen_parameters
+from .options import Arguments, add_data, add_json, add_plot
 from .report import data_facts, data_lines, fit_facts, fit_lines, show
 
 

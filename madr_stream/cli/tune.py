@@ -13,7 +13,8 @@ from ..estimators import MADRRegressor
 from ..estimators.cv import MADRRegressorCV
 from .console import Parser, printable
 from .files import check_plot_output, model_output, reading
-from .options import Arguments, add_data, add_json, add_parameters, add_plot, chosen_parameters, parse_value
+from .model_options import add_parameters, chosen_parameters
+from .options import Arguments, add_data, add_json, add_plot, parse_value
 from .report import figure, show_table
 from .train import save_and_report
 

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
@@ -20,17 +19,12 @@ from ..model import Model
 from ..model_file import save_model
 from ..objective import Loss
 from ..output import Path
-from ..preparation import FeatureSettings
-from ..progress import Monitor, ProgressBar
-from ..recipe import Recipe
-from ..resources import Resources
-from ..training import DEFAULT_PASSES, SolverSettings
-from .compatibility import Regressor, not_fitted
-from .parameters import (
+from ..parameters import (
     COUNT,
     FLAG,
     NON_NEGATIVE,
     POSITIVE,
+    RESOURCES,
     Rule,
     check_parameters,
     integer,
@@ -38,6 +32,12 @@ from .parameters import (
     one_of,
     parameter,
 )
+from ..preparation import FeatureSettings
+from ..progress import Monitor, ProgressBar
+from ..recipe import Recipe
+from ..resources import Resources
+from ..training import DEFAULT_PASSES, SolverSettings
+from .compatibility import Regressor, not_fitted
 from .prediction import passes_for, predict_all, predict_few, predict_lazily
 
 if TYPE_CHECKING:
@@ -49,9 +49,7 @@ _GAMMA = Rule(
     lambda text: text if text == "scale" else float(text),
 )
 _FRACTION = number("a number between 0 and 1", lambda value: 0 < value < 1)
-_SIZE = Rule('a size such as "512MB"', lambda value: isinstance(value, str | Real), str)
 _PATH = Rule("a path", lambda value: isinstance(value, str | os.PathLike), str).or_none()
-_THREADS = integer("a whole number other than 0", lambda value: value != 0).or_none()
 _SEED = integer("a whole number from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32).or_none()
 _FITTED = frozenset(
     "model_ coef_ intercept_ epsilon_ objective_ duality_gap_ converged_ n_passes_".split()  # noqa: SIM905
@@ -83,8 +81,8 @@ class Estimator(Regressor):
     coverage: float | None = parameter(
         None, _FRACTION.or_none(), "calibrate intervals to cover this share of rows"
     )
-    memory: str | float = parameter("1GB", _SIZE, "the cap on working memory")
-    n_jobs: int | None = parameter(-1, _THREADS, "threads; -1 means one for each core")
+    memory: str | float = parameter(*RESOURCES["memory"])
+    n_jobs: int | None = parameter(*RESOURCES["n_jobs"])
     random_state: int | None = parameter(0, _SEED, "the seed")
     checkpoint: Path | None = parameter(
         None, _PATH, "save the state here after each pass, and resume from it"

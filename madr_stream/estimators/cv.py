@@ -12,6 +12,7 @@ from ..calibration import HoldOut
 from ..cluster import open_passes
 from ..data import Dataset
 from ..errors import ConvergenceWarning, ParameterError
+from ..parameters import COUNT, Rule, one_of, parameter
 from ..passes import Passes
 from ..progress import Monitor
 from ..search.folds import FOLD_KINDS, MOST_FOLDS, Fold, listed_folds, make_folds
@@ -20,7 +21,6 @@ from ..search.validation import Validation, cross_validate, leave_one_out_valida
 from ..solvers.jobs import selected
 from .base import Estimator
 from .madr import MADRRegressor
-from .parameters import COUNT, Rule, one_of, parameter
 
 # For each name of scikit-learn's, the metric and the sign that makes more of it better.
 SCORINGS = {

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..errors import ParameterError
 from ..objective import Loss
+from ..parameters import NON_NEGATIVE, SHARE, number, parameter
 from .base import Estimator
-from .parameters import NON_NEGATIVE, SHARE, number, parameter
 from .prediction import passes_for
 
 

@@ -1,13 +1,16 @@
 """From a chunk to the rows that compiled code reads."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._core.rows import Rows, Shift
 from ..data.chunk import Array, Chunk
-from .kernel import Kernel
-from .moments import Moments
+
+if TYPE_CHECKING:  # they import SciPy, which a linear model's predictions do not need
+    from .kernel import Kernel
+    from .moments import Moments
 
 # Centring is folded into the intercept, which costs a column the digits of its mean over its deviation.
 LARGEST_FOLDED_OFFSET = 1e4
@@ -16,10 +19,10 @@ LARGEST_FOLDED_OFFSET = 1e4
 @dataclass(frozen=True)
 class FeatureMap:
     offsets: Array | None = None  # subtracted as rows are read; only for the likes of timestamps
-    kernel: Kernel | None = None
+    kernel: "Kernel | None" = None
 
     @classmethod
-    def of(cls, columns: Moments) -> "FeatureMap":
+    def of(cls, columns: "Moments") -> "FeatureMap":
         deviation = np.sqrt(columns.variance)
         far = np.abs(columns.mean) > LARGEST_FOLDED_OFFSET * np.where(deviation > 0, deviation, 1)
         return cls(columns.mean * far if far.any() else None)

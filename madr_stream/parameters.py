@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ParameterError
+from .errors import ParameterError
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,14 @@ POSITIVE = number("a number above 0", lambda value: value > 0)
 SHARE = number("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 COUNT = integer("a whole number of at least 1", lambda value: value >= 1)
 FLAG = Rule("True or False", lambda value: isinstance(value, Integral | np.bool_), bool)
+
+# Commands that need no estimator take these too, and start sooner without importing one.
+_SIZE = Rule('a size such as "512MB"', lambda value: isinstance(value, str | Real), str)
+_THREADS = integer("a whole number other than 0", lambda value: value != 0).or_none()
+RESOURCES = {
+    "memory": ("1GB", _SIZE, "the cap on working memory"),
+    "n_jobs": (-1, _THREADS, "threads; -1 means one for each core"),
+}
 
 
 def parameter(default: Any, rule: Rule, help: str, command_line: bool = True) -> Any:

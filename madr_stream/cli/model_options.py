@@ -1,0 +1,40 @@
+"""The options of the commands that train. They come from the estimators' fields."""
+
+from dataclasses import Field, fields
+from typing import Any
+
+from ..errors import ParameterError
+from ..estimators import ESTIMATORS, Estimator
+from ..parameters import RESOURCES
+from .console import Parser
+from .options import Arguments, add_parameter, flag
+
+
+def add_parameters(parser: Parser, only: type[Estimator] | None = None) -> None:
+    """--model, and an option for each parameter of any model; or just the options of one estimator."""
+    estimators = {"": only} if only else ESTIMATORS
+    owners: dict[str, dict[str, Field[Any]]] = {}
+    for kind, estimator in estimators.items():
+        for each in fields(estimator):
+            if each.metadata["command_line"] and each.name not in RESOURCES:
+                owners.setdefault(each.name, {})[kind] = each
+    common = {each.name for each in fields(Estimator)}
+    own, shared = parser.add_argument_group("the model"), parser.add_argument_group("every model")
+    if not only:
+        own.add_argument(
+            "--model", choices=list(ESTIMATORS), default="madr", help="what to fit (default: madr)"
+        )
+    for name, by_kind in owners.items():
+        add_parameter(shared if name in common else own, name, by_kind, list(estimators))
+    parser.set_defaults(parameter_names=[*owners, *RESOURCES])
+
+
+def chosen_parameters(arguments: Arguments) -> dict[str, Any]:
+    """The parameters that were given, for the class `ESTIMATORS[arguments.model]`."""
+    given = {name: getattr(arguments, name) for name in arguments.parameter_names if name in arguments}
+    if "model" not in arguments:
+        return given
+    known = {each.name for each in fields(ESTIMATORS[arguments.model])}
+    if foreign := [flag(name) for name in given if name not in known]:
+        raise ParameterError(f"--model {arguments.model} has no option {' or '.join(foreign)}")
+    return given
