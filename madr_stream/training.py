@@ -18,6 +18,8 @@ from .solvers.row_dcd import RowSolver, ShardedRowSolver
 
 DEFAULT_PASSES = {"asgd": 5, "dcd": 5000}
 TYPICAL_SWEEPS = 12  # that DCD over all rows needs
+LEADING_SWEEPS = 4  # what rounds may cost before DCD goes on from them
+WINDOW_FACTOR = 2.5  # on the cost of a sweep, if the rows do not all fit in memory
 AVERAGING_SWEEPS = 30  # that a Gram matrix is worth to ASGD, whose passes are fixed
 
 
@@ -55,6 +57,8 @@ def solve(
         windows=passes.has_windows,
         alone=len(problems) <= 2,
         settled=settings.settled,
+        sweep_factor=(1 if passes.has_windows and passes._resident else WINDOW_FACTOR)
+        / min(len(problems), resources.threads),
         shards=passes.n_shards,
     )
     strategy = {"asgd": _averaged, "dcd": _certified, "rounds": _rounds_alone}[settings.solver]
@@ -109,16 +113,31 @@ def _certified(problem: Problem, status: Status, limits: Limits) -> Steps:
     design = problem.design
     sweeps = _sweeps_worth_a_gram(design, limits)
     typical = TYPICAL_SWEEPS * (1 if limits.windows else 3 * limits.shards**0.5)
-    if sweeps > typical and design.gram is None and not status.rounds:
-        solver = RowSolver if limits.windows else ShardedRowSolver
-        yield from solver(problem, status, limits).run(
-            int(min(limits.max_passes, max(2 * sweeps, 3 * TYPICAL_SWEEPS)))
-        )
+    if sweeps > typical and design.gram is None:
+        yield from _by_sweeps(problem, status, limits, max(2 * sweeps, 3 * TYPICAL_SWEEPS))
         if status.within(limits.tol) or status.passes >= limits.max_passes:
             return
     if sweeps < float("inf"):
         yield from _take_gram(design)
     yield from Rounds(problem, status, limits).run()
+
+
+def _by_sweeps(problem: Problem, status: Status, limits: Limits, most_sweeps: float) -> Steps:
+    """Rounds go first if they cost far less than sweeps, or if there is a model to start from."""
+    per_sweep = _rounds_worth_a_sweep(problem.design, limits) if limits.windows else 0.0
+    lead = int(min(LEADING_SWEEPS * per_sweep, limits.max_passes / 4)) if per_sweep >= 3 else 0
+    lead = max(lead, status.theta is not None and limits.max_passes > 2)
+    if status.passes < lead and (status.rounds or not status.arrays):
+        yield from Rounds(problem, status, replace(limits, max_passes=lead, settled=0.0)).run()
+    if not status.within(limits.tol):
+        solver = RowSolver if limits.windows else ShardedRowSolver
+        yield from solver(problem, status, limits).run(int(min(limits.max_passes, lead + most_sweeps)))
+
+
+def _rounds_worth_a_sweep(design: Design, limits: Limits) -> float:
+    """A round runs on all threads, but its step goes over every column many times."""
+    sweep = design.n_rows * (25 + 2.3 * design.row_cost) * limits.sweep_factor
+    return sweep / (1.4 * design.pass_cost / limits.threads + 55 * design.size)
 
 
 def _sweeps_worth_a_gram(design: Design, limits: Limits) -> float:

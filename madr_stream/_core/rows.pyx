@@ -99,9 +99,10 @@ cdef class Rows:
                 start += block.n_rows
         return result
 
-    def weighted_sum(self, const double[::1] factors):
-        """The sum of the rows' features, each times its factor."""
-        result = np.zeros(self.n_features)
+    def weighted_sum(self, const double[::1] factors, result=None):
+        """The sum of the rows' features, each times its factor, added to `result` if that is given."""
+        if result is None:
+            result = np.zeros(self.n_features)
         cdef double[::1] out = result
         cdef double[::1] scratch = np.empty(self.block_rows * self.scratch_per_row + 1)
         cdef Py_ssize_t start = 0

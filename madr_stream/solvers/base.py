@@ -23,6 +23,7 @@ class Limits:
     windows: bool = True  # False where the rows are spread over machines
     alone: bool = True  # False where many solvers share each pass
     settled: float = 0.0  # see SolverSettings
+    sweep_factor: float = 1.0  # on its cost: more if windows are read for it, less if others run beside it
     shards: int = 1  # how many machines sweep their own rows at once
 
 

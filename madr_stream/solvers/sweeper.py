@@ -10,7 +10,7 @@ import numpy as np
 from .._core.dcd import RECORD, Function, list_rows, sweep
 from .._core.rows import Rows, Window
 from ..data.chunk import Array, Chunk
-from .jobs import Kept, Sharded, Windowed, selected
+from .jobs import Kept, Sharded, Summed, Windowed, selected
 from .problem import Problem
 from .scratch import release, scratch_array
 
@@ -29,9 +29,9 @@ class Sweeper(Kept):
         memory: float,
     ):
         design, scaling = problem.design, problem.design.scaling
-        self._features, self._selection, self._mean = design.features, design.selection, design.stored_mean
+        self._features, self._selection, self.mean = design.features, design.selection, design.stored_mean
         self._y_centre, self._y_scale, self._y_mean = scaling.y_centre, scaling.y_scale, design.y_mean
-        self._loss, self._seed, self._memory = problem.loss, design.seed, memory
+        self.loss, self._seed, self._memory = problem.loss, design.seed, memory
         self._metrics, self._level_steps = metrics, level_steps
         self._shrunk_sweeps, self._shrink_factor = shrinking
         self._functions: list[Function] = []
@@ -42,7 +42,7 @@ class Sweeper(Kept):
         self.coefs, self._position = coefs, position
         self.records = scratch_array((len(coefs), n_rows), RECORD, self._memory)
         self._functions = [
-            Function(0.0, step, coef, records, metric, self._mean)
+            Function(0.0, step, coef, records, metric, self.mean)
             for step, coef, records, metric in zip(
                 self._level_steps, coefs, self.records, self._metrics, strict=False
             )
@@ -50,8 +50,8 @@ class Sweeper(Kept):
         if len(coefs) == 1:
             self._functions.append(Function(0.0, self._level_steps[1]))
 
-    def measure(self, chunk: Chunk) -> None:
-        """Fill in the records of rows that are about to have their first sweep."""
+    def measure(self, chunk: Chunk) -> tuple[Rows, Array]:
+        """Fill in the records of rows that are about to have their first sweep, and return both."""
         assert chunk.y is not None
         rows = self._rows(chunk)
         records = self.records[0, self._position(chunk.start) :][: chunk.n_rows]
@@ -59,10 +59,11 @@ class Sweeper(Kept):
         records["weight"] = selected(chunk, self._selection).row_weights()
         for function in self._functions[: len(self.coefs)]:
             function.measure(rows)
+        return rows, records
 
     def sweep(self, chunks: Sequence[Chunk], levels: Array, number: int, shrink: float) -> dict[str, float]:
         """Changes `levels` in place. Gives the changes in SUMS, the slack, and the `shrink` for the next."""
-        (function, width), loss = self._functions, self._loss
+        (function, width), loss = self._functions, self.loss
         function.level, width.level = levels
         window = Window([self._rows(chunk) for chunk in chunks])
         if len(self._order) < (n_rows := sum(chunk.n_rows for chunk in chunks)):
@@ -80,6 +81,48 @@ class Sweeper(Kept):
     def _rows(self, chunk: Chunk) -> Rows:
         start = self._position(chunk.start)
         return Rows(self._features.shifted(chunk if start == chunk.start else replace(chunk, start=start)))
+
+
+class Seeding(Summed):
+    """Gives each row the dual values that smoothed hinges have at the sweeper's model.
+
+    Its result is the sum of the centred rows times each function's duals, and SUMS. It runs on one machine.
+    """
+
+    def __init__(self, sweeper: Sweeper, levels: Array, smoothing: float, row_cost: float):
+        self._sweeper, self._levels, self._smoothing, self.row_cost = sweeper, levels, smoothing, 2 * row_cost
+        self._coefs = np.array(sweeper.coefs)
+        self._offsets = self._coefs @ sweeper.mean
+
+    def start(self) -> tuple[Array, Array, Array]:
+        return np.zeros(self._coefs.shape), np.zeros(len(self._coefs)), np.zeros(len(SUMS))
+
+    def add(self, sums: tuple[Array, Array, Array], chunk: Chunk) -> None:
+        (row_sums, factor_sums, totals), loss = sums, self._sweeper.loss
+        rows, records = self._sweeper.measure(chunk)
+        prediction, *width = rows.times(self._coefs) - self._offsets[:, None]
+        centred = records["base"] - prediction
+        margins, caps = loss.hinges(
+            centred - self._levels[0], self._levels[1] + sum(width), records["weight"]
+        )
+        above, below = (caps * np.clip(0.5 + margins / (2 * self._smoothing), 0, 1)).reshape(2, -1)
+        records["dual"] = duals = above - below
+        records["square_dual"] = squares = loss.curvature * records["weight"] * centred
+        factors = duals + squares, np.abs(duals)
+        for number, row_sum in enumerate(row_sums):
+            rows.weighted_sum(factors[number], row_sum)
+            factor_sums[number] += factors[number].sum()
+        totals += factors[0] @ records["base"] - squares @ centred / 2, duals.sum(), factors[1].sum()
+        release(self._sweeper.records)
+
+    def finish(self, sums: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        row_sums, factor_sums, totals = sums
+        row_sums -= np.outer(factor_sums, self._sweeper.mean)
+        return row_sums, totals
+
+    def merge(self, results: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
+        row_sums, totals = (sum(parts[1:], parts[0]) for parts in zip(*results, strict=True))
+        return row_sums, totals
 
 
 @dataclass(frozen=True)
