@@ -8,7 +8,10 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVR
 
 from madr_stream import PINSVR, TPISVR, MADRRegressor, TwinSVR, training
+from madr_stream._core.evaluation import EDGE
+from madr_stream.data import as_chunk
 from madr_stream.objective import best_shift
+from madr_stream.solvers.evaluation import Edges
 
 REFERENCE_ERROR = 2e-8
 
@@ -211,3 +214,25 @@ def test_the_best_shift_is_a_minimum(curvature):
             shifts = best_shift(margins, caps, slope, curvature) + np.array([0, -1e-4, 1e-4])
             hinges = np.maximum(margins - shifts[:, None], 0) @ caps
             assert np.argmin(slope * shifts + curvature * shifts**2 / 2 + hinges) == 0
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+def test_equal_rows_are_merged_and_others_with_equal_residuals_are_not(layout):
+    X = np.array([[1.0, 0], [0, 1], [2, 2], [2, 2], [2, 2], [1, 0]])
+    facts = np.zeros(6, EDGE)
+    facts["residual"], facts["weight"], facts["dual"] = [1, 1, 0, 0, 0, 2], np.arange(1, 7), 0.5
+    merged, places = Edges(as_chunk(layout(X), np.zeros(6), None, None)[0], facts).distinct()
+    assert places.tolist() == [0, 1, 2, 2, 2, 3]
+    assert merged.facts[["weight", "dual"]].tolist() == [(1, 0.5), (2, 0.5), (12, 1.5), (6, 0.5)]
+    np.testing.assert_array_equal(sp.csr_matrix(merged.rows.matrix()).toarray()[places], X)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+def test_repeated_rows_reach_the_optimum(layout):
+    random = np.random.default_rng(0)
+    X = random.integers(0, 3, (400, 3)).astype(float)
+    y = np.round(X @ [1, -0.5, 0.3] + random.normal(size=len(X)))
+    settings = {"C": 5.0, "nu": 0.5, "epsilon": None, "lambda1": 0.0, "lambda2": 0.0}
+    model = MADRRegressor(scale="none", tol=1e-7, **settings).fit(layout(X), y)
+    objective = reference.madr_objective(X, y, model.coef_, model.intercept_, **settings)
+    assert_certified(model, objective, reference.madr_optimum(X, y, **settings)[2], 1e-7)

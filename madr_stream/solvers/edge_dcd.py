@@ -25,12 +25,14 @@ MOST_CHECKS = 300
 SHARES = 0.5 ** np.arange(5)  # of a step that leaves the band
 
 
-def finishing_cost(problem: Problem, n_kept: int) -> float:
+def finishing_cost(problem: Problem, n_kept: int, distinct_share: float) -> float:
     size = problem.design.size
     n_functions = 1 + problem.loss.learns_width_function
     whitening = FLOP_COST * size**2 * (1 + (problem.design.scaling.factor is not None))
-    row = problem.design.row_cost + whitening + 12 * (VALUE_COST * size + 10)
-    return n_functions * (n_kept * row + FLOP_COST * size**3) + 5 * CALL_COST
+    row = problem.design.row_cost + whitening + 25 * (VALUE_COST * size + 10)
+    copying = 100 + 8 * problem.design.values_per_row
+    solving = n_functions * (n_kept * distinct_share * row + FLOP_COST * size**3)
+    return n_kept * copying + solving + 8 * CALL_COST
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,10 @@ class EdgeSolver:
     def __init__(self, problem: Problem, point: Point, hinge_curvature: float, limits: Limits):
         assert point.edges is not None
         self._problem, self._point, self._limits = problem, point, limits
-        self._facts, rows = point.edges.facts, point.edges.rows
+        edges, self._places = point.edges.distinct()
+        self._facts, rows = edges.facts, edges.rows
+        self._shares = point.edges.facts["weight"] / edges.facts["weight"][self._places]
+        self.distinct_share = rows.n_rows / max(len(self._places), 1)
         self._radius = point.band * point.edges.reach
         records = np.zeros(rows.n_rows, RECORD)
         for field, fact in (("base", "residual"), ("weight", "weight"), ("dual", "dual")):
@@ -123,10 +128,10 @@ class EdgeSolver:
     def continue_from(self, duals: Sequence[Array]) -> None:
         """Take over the duals of an earlier round that kept the same rows."""
         for part, values in zip(self._parts, duals, strict=True):
-            part.records["dual"] = values
+            part.records["dual"] = np.bincount(self._places, values)
 
     def duals(self) -> list[Array]:
-        return [part.records["dual"].copy() for part in self._parts]
+        return [part.records["dual"][self._places] * self._shares for part in self._parts]
 
     def solve(self, status: Status) -> Proposal | None:
         """Raise the status's lower bound, and propose a model unless the band proves too thin for one."""

@@ -43,6 +43,23 @@ class Edges:
         kept, reach = _nearest(facts, count)
         return edges if kept is None else Edges(edges.rows.take(kept), facts[kept], min(reach, edges.reach))
 
+    def distinct(self) -> tuple["Edges", Array]:
+        """Equal rows as one with all their weight, and each row's place among those."""
+        order = np.argsort(self.facts["residual"])
+        residuals = self.facts["residual"][order]
+        repeats = 1 + np.flatnonzero(residuals[1:] == residuals[:-1])
+        if not len(repeats):
+            return self, np.arange(len(order))
+        these, before = (self.rows.take(order[each]).matrix() for each in (repeats, repeats - 1))
+        new, leaders = np.ones(len(order), bool), np.empty_like(order)
+        new[repeats] = (these != before).sum(axis=1) > 0
+        leaders[order] = order[new][np.cumsum(new) - 1]
+        kept, places = np.unique(leaders, return_inverse=True)
+        facts = self.facts[kept]
+        for name in ("weight", "dual", "mass"):
+            facts[name] = np.bincount(places, self.facts[name])
+        return Edges(self.rows.take(kept), facts, self.reach), places
+
 
 @dataclass
 class Answer:

@@ -29,6 +29,7 @@ class History:
     radius: float = math.inf  # the longest step allowed
     since_finishing: float = 0.0  # the cost of the passes since DCD last ran
     since_gram: float = 0.0
+    distinct_share: float = 1.0  # of the rows that DCD last had: it merges equal ones
     newton: bool = False  # whether steps use the exact Hessian
 
     @property
@@ -36,9 +37,18 @@ class History:
         """The factor by which the last round cut the gap."""
         return self.gaps[-2] / max(self.gaps[-1], 1e-300) if len(self.gaps) > 1 else math.inf
 
+    def rounds_left(self, tol: float) -> float:
+        """At the pace of the last few, or none before there is a pace."""
+        gaps = self.gaps[-4:]
+        if len(gaps) < 2 or gaps[-1] <= tol:
+            return 0.0
+        pace = math.log(gaps[0] / gaps[-1]) / (len(gaps) - 1)
+        return math.log(gaps[-1] / tol) / pace if pace > 0 else math.inf
+
     def stalled(self, tol: float) -> bool:
         """Whether neither the gap nor the objective has got anywhere in many rounds."""
         gaps, objectives = self.gaps, self.objectives
-        if len(gaps) <= STALLED_ROUNDS or min(gaps[-STALLED_ROUNDS:]) < 0.9 * min(gaps[:-STALLED_ROUNDS]):
+        many = STALLED_ROUNDS * (3 if self.newton else 1)  # Newton steps begin afresh, from smooth hinges
+        if len(gaps) <= many or min(gaps[-many:]) < 0.9 * min(gaps[:-many]):
             return False
-        return objectives[-1] > (1 - tol / 10) * objectives[-STALLED_ROUNDS]
+        return objectives[-1] > (1 - tol / 10) * objectives[-many]

@@ -14,6 +14,7 @@ from .problem import Problem
 from .start import EdgeProfile
 
 PROBE_SIZE = 0.25
+FEW_ROWS = 4  # for each feature
 
 
 def kept_row_bytes(n_whitened: int, stored_bytes: float) -> float:
@@ -40,10 +41,11 @@ class Keeper:
     def request(self, trial: Trial, search: QuasiNewton) -> dict[str, Any]:
         """The arguments for a query that keeps rows, or none if that would not pay yet."""
         problem, design = self._problem, self._problem.design
-        count = min(self._history.n_kept, self._most_kept, design.n_rows)
+        distinct = self._history.distinct_share
+        count = min(int(self._history.n_kept / distinct), self._most_kept, design.n_rows)
         if count < min(2 * design.size, design.n_rows) or self._limits.settled or self._history.newton:
             return {}
-        if finishing_cost(problem, count) > self._savings(search.centre.hinge_curvature):
+        if finishing_cost(problem, count, distinct) > self._savings(search.centre.hinge_curvature):
             return {}
         if design.n_rows <= min(1.5 * count, self._most_kept):
             return {"band": np.inf, "most_edges": design.n_rows}
@@ -75,15 +77,12 @@ class Keeper:
 
     def _savings(self, hinge_curvature: float) -> float:
         """About the cost of the passes that DCD on the kept rows would save."""
-        problem, pass_cost, rate = self._problem, self._problem.design.pass_cost, self._history.rate
-        if rate < BRISK:
-            savings = 2 * self._history.since_finishing
-        else:
-            savings = (
-                pass_cost * math.log(self._history.gaps[-1] / self._limits.tol, rate)
-                if rate < math.inf
-                else 0.0
-            )
+        problem, history, pass_cost = self._problem, self._history, self._problem.design.pass_cost
+        if problem.design.n_rows < FEW_ROWS * problem.design.size:
+            return math.inf  # each row bends the objective its own way, which steps learn slowly
+        savings = pass_cost * history.rounds_left(self._limits.tol)
+        if history.rate < BRISK:  # slow rounds come in bursts, so the forecast is not worth much
+            savings = min(savings, 2 * history.since_finishing)
         # Without squares a certificate needs duals that balance almost exactly, which only DCD finds soon.
         if problem.spread < 0.1 * hinge_curvature or problem.loss.learns_width_function:
             savings += 8 * pass_cost

@@ -123,13 +123,13 @@ class Rounds:
         if trial.exact and (self._history.rate < BRISK or not accepted):
             self._keeper.keep_more()
         if point.edges is not None and (accepted or point.band == np.inf):
-            curvature = min(search.centre.hinge_curvature, self._history.first_curvature)
+            curvature = min(search.centre.hinge_curvature, 30 * self._history.first_curvature)
             solver = EdgeSolver(problem, point, curvature, self._limits)
             if self._all_duals and point.band == np.inf:
                 solver.continue_from(self._all_duals)
             proposal = solver.solve(self._status)
             self._all_duals = solver.duals() if point.band == np.inf else []
-            self._history.since_finishing = 0.0
+            self._history.since_finishing, self._history.distinct_share = 0.0, solver.distinct_share or 1.0
             if proposal is not None:
                 self._floor_pull = proposal.floor_pull
                 return Trial(proposal.theta, exact=True)
