@@ -10,10 +10,11 @@ from pathlib import Path
 import scipy.linalg  # noqa: F401 (loads the BLAS libraries)
 from threadpoolctl import threadpool_info
 
-PARTS = ("headline", "memory", "sweep", "streaming", "tuning", "cluster")
+SWEEP = ("sweep.shapes", "sweep.inputs", "sweep.features", "sweep.commands")
+PARTS = ("headline", "memory", *SWEEP, "streaming", "tuning", "cluster")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--only", nargs="+", choices=(*PARTS, "sweep"), default=PARTS)
 parser.add_argument("--real", type=Path, help="a folder of real sets, as real_data.py describes")
 
 if __name__ == "__main__":
@@ -26,6 +27,6 @@ if __name__ == "__main__":
         *kernels,
         sep=", ",
     )
-    for part in arguments.only:
+    for part in [part for name in arguments.only for part in (SWEEP if name == "sweep" else [name])]:
         with tempfile.TemporaryDirectory() as scratch:
             import_module(f"benchmarks.{part}").run(Path(scratch), arguments.real)

@@ -1,5 +1,6 @@
 """Timing, peak memory and Markdown tables for the benchmarks."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -18,22 +19,30 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 
 
+def timed(work):
+    """The seconds that `work()` takes, and its result."""
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
 def seconds(work, repeats=5, patience=3.0, before=lambda: None):
     """The median time of `work()`, repeated until `patience` seconds have gone. `before()` is not timed."""
     times = []
     while len(times) < repeats and sum(times) < patience:
         before()
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
+        times.append(timed(work)[0])
     return statistics.median_low(times)
 
 
-def command(*words, repeats=3):
+def command(*words, repeats=3, patience=math.inf):
     """The median seconds and the peak resident MB of a whole process."""
-    line = [sys.executable, "-S", "-c", _MEASURE, *map(str, words)]
-    runs = [subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split() for _ in range(repeats)]
-    return statistics.median_low(float(run[0]) for run in runs), max(float(run[1]) for run in runs)
+    line, times, peaks = [sys.executable, "-S", "-c", _MEASURE, *map(str, words)], [], []
+    while len(times) < repeats and sum(times) < patience:
+        elapsed, peak = subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split()
+        times.append(float(elapsed))
+        peaks.append(float(peak))
+    return statistics.median_low(times), max(peaks)
 
 
 def evict(path):

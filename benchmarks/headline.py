@@ -1,19 +1,19 @@
 """The speed targets, each beside its peer."""
 
-import gzip
+import io
 import sys
 import warnings
+from contextlib import redirect_stdout
 from functools import partial
 
 from sklearn.svm import NuSVR
 
-from madr_stream import PINSVR, TPISVR, MADRRegressor, TwinSVR, open_dataset
-from madr_stream.data.convert import write_hdf5
-from madr_stream.resources import Resources
+from madr_stream import PINSVR, TPISVR, MADRRegressor, TwinSVR
+from madr_stream.cli import main
 
 from . import peers, workloads
 from .harness import MADR_STREAM, command, duration, header, row, seconds, versus
-from .real_data import rmse
+from .real_data import rmse, unpacked
 
 
 def run(scratch, real=None):
@@ -33,10 +33,10 @@ def tall(scratch, **shape):
     optimum = MADRRegressor(**peers.SVR, tol=1e-8).fit(path).objective_
 
     def excess(model):
-        return f"excess {1 - optimum / peers.svr_objective(model, X, y):.0e}"
+        return f"excess {peers.excess(model, X, y, optimum):.0e}"
 
-    peer, floor = seconds(partial(peers.sgd_epoch, X, y), patience=5), peers.floor(X)
-    about_peer = f"one epoch of averaged SGD in memory, {excess(peers.sgd_epoch(X, y))}"
+    peer, floor = seconds(partial(peers.sgd, X, y), patience=5), peers.floor(X)
+    about_peer = f"one epoch of averaged SGD in memory, {excess(peers.sgd(X, y))}"
     fits = {
         "one ASGD pass": MADRRegressor(**peers.SVR, solver="asgd", max_passes=1),
         "certified ε-SVR": MADRRegressor(**peers.SVR),
@@ -64,7 +64,8 @@ def wide(scratch, **shape):
     X, y = workloads.wide(**shape)
     path = scratch / "wide.h5"
     workloads.write_hdf5(path, X, y)
-    epochs = peers.linear_svr_epochs(X, y, MADRRegressor(**peers.SVR, tol=1e-6).fit(path).objective_, 1e-3)
+    optimum = MADRRegressor(**peers.SVR, tol=1e-6).fit(path).objective_
+    epochs, _ = peers.fewest_epochs(peers.linear_svr, X, y, optimum, 1e-3)
     peer = seconds(partial(peers.linear_svr, X, y, epochs))
     fits = {
         "ε-SVR certified to 1e-3": MADRRegressor(**peers.SVR, tol=1e-3),
@@ -82,14 +83,13 @@ def text(scratch, real):
     files = {"200,000 rows of `wide`": scratch / "wide.svm"}
     workloads.write_libsvm(scratch / "wide.svm", *workloads.wide(200_000))
     for packed in sorted(real.rglob("*.svm.gz")) if real else ():
-        path = files[packed.name.split(".")[0]] = scratch / packed.stem
-        path.write_bytes(gzip.decompress(packed.read_bytes()))
+        files[packed.name.split(".")[0]] = unpacked(packed, scratch)
 
     output = scratch / "converted.h5"
 
     def convert(path):
-        with open_dataset(path) as dataset:
-            write_hdf5(dataset, output, Resources.parse())
+        with redirect_stdout(io.StringIO()):
+            assert main(["convert", str(path), "-o", str(output)]) == 0
 
     for name, path in files.items():
         ours = seconds(partial(convert, path), repeats=9, before=partial(output.unlink, missing_ok=True))
@@ -97,10 +97,8 @@ def text(scratch, real):
             peer = seconds(partial(xgboost.DMatrix, f"{path}?format=libsvm"), repeats=9)
         speed = f"{path.stat().st_size / ours / 1e6:,.0f} MB/s"
         row(f"`convert` of LIBSVM text, {name}", *versus(ours, peer), speed, "XGBoost's loader")
-        options = "--lambda1", 0, "--lambda2", 0, "--epsilon", peers.EPSILON, "--scale", "none", "--tol", 1e-3
-        ours, our_peak = command(*MADR_STREAM, "train", path, "-o", scratch / "text.madr", *options)
-        options = "-q", "-s", 13, "-B", 1, "-e", 0.001, "-p", peers.EPSILON
-        peer, peak = command("liblinear-train", *options, path, scratch / "liblinear.model")
+        ours, our_peak = command(*MADR_STREAM, "train", path, "-o", scratch / "text.madr", *peers.SVR_OPTIONS)
+        peer, peak = command(*peers.LIBLINEAR_TRAIN, path, scratch / "liblinear.model")
         about = f"gap under 1e-3; {our_peak:.0f} MB", f"`liblinear-train`; {peak:.0f} MB"
         row(f"LIBSVM text to model, whole process, {name}", *versus(ours, peer), *about)
 

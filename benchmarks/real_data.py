@@ -4,6 +4,7 @@ A set is NAME.csv.gz (a header, and the target last) or NAME.svm.gz (LIBSVM text
 """
 
 import argparse
+import gzip
 from functools import cache
 from pathlib import Path
 
@@ -39,6 +40,21 @@ def sets(folder, names=None):
 
 def large_sets(folder):
     return (each for each in sets(folder) if len(each[2]) >= LARGE_ROWS)
+
+
+def unpacked(path, folder):
+    copy = folder / path.stem
+    copy.write_bytes(gzip.decompress(path.read_bytes()))
+    return copy
+
+
+def standardised(X, y):
+    """As scikit-learn's solvers need them. Sparse columns stay as they are, with 32-bit indices."""
+    if isinstance(X, np.ndarray):
+        X = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
+    else:
+        X = type(X)((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
+    return X, (y - y.mean()) / y.std()
 
 
 def split(X, y, seed=0, held=0.2):

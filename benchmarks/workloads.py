@@ -1,6 +1,6 @@
 """The three synthetic workloads that the speed targets name, and writers for them.
 
-Real data is harder than these: see data/README.md. Vary the seed and the shape as well.
+Real data is harder than these: see real_data.py. Vary the seed and the shape as well.
 """
 
 import h5py
@@ -48,6 +48,24 @@ def curved(n_rows=500_000, n_features=16, seed=0):
     y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3] + 5 * X[:, 4]
     y = y + rng.standard_t(4, n_rows)
     return (X - np.float32(0.5)) * np.float32(12**0.5), (y - y.mean()) / y.std()
+
+
+def frame(X):
+    import pandas as pd
+
+    return pd.DataFrame({f"x{j}": column for j, column in enumerate(X.T)})
+
+
+def write(path, X, y):
+    """In the format that the suffix names. Returns the path."""
+    {".h5": write_hdf5, ".svm": write_libsvm}.get(path.suffix, write_table)(path, X, y)
+    return path
+
+
+def write_table(path, X, y):
+    from pyarrow import csv, parquet, table
+
+    (csv.write_csv if path.suffix == ".csv" else parquet.write_table)(table(frame(X).assign(y=y)), path)
 
 
 def write_hdf5(path, X, y, **dataset_options):
