@@ -81,21 +81,21 @@ def first_fall(const int64_t[::1] offsets):
 def check_indices(const index[::1] indices, const int64_t[::1] indptr, int64_t n_features):
     """The position of the first index outside [0, n_features), or -1; and whether a row repeats one."""
     cdef Py_ssize_t row, i, n = indices.shape[0], n_rows = indptr.shape[0] - 1
-    cdef index low = 0, high = 0
+    cdef Order order
     cdef int falls, repeats = 0
     if n_rows < 0 or indptr[0] != 0 or indptr[n_rows] != n or first_fall(indptr) >= 0:
         raise ValueError("the offsets do not run from 0 to the number of indices")
-    cdef Seen seen = Seen(NULL, 0)
+    if not n:
+        return -1, False
     with nogil:
-        for i in range(n):
-            low = min(low, indices[i])
-            high = max(high, indices[i])
-    if low < 0 or high >= n_features:
+        find_order(&indices[0], &indptr[0], n_rows, &order)
+    if order.low < 0 or order.high >= n_features:
         for i in range(n):
             if not 0 <= indices[i] < n_features:
                 return i, False
+    cdef Seen seen = Seen(NULL, 0)
     with nogil:
-        for row in range(n_rows):
+        for row in range(n_rows if order.falls else 0):
             falls = 0
             for i in range(indptr[row] + 1, indptr[row + 1]):
                 falls |= indices[i] <= indices[i - 1]
@@ -107,6 +107,26 @@ def check_indices(const index[::1] indices, const int64_t[::1] indptr, int64_t n
     if repeats < 0:
         raise MemoryError
     return -1, repeats > 0
+
+
+cdef struct Order:
+    int64_t low, high
+    int64_t falls  # indices that do not exceed the one before them in their row
+
+
+cdef multiversioned find_order(const index *indices, const int64_t *indptr, Py_ssize_t n_rows,
+                               Order *order) noexcept nogil:
+    # One vectorised loop runs over all the rows. The falls from one row to the next are then taken off.
+    cdef index low = indices[0], high = indices[0]
+    cdef int64_t i, row, falls = 0
+    for i in range(1, indptr[n_rows]):
+        low, high = min(low, indices[i]), max(high, indices[i])
+        falls += indices[i] <= indices[i - 1]
+    for row in range(1, n_rows):
+        i = indptr[row]
+        if 0 < i < indptr[row + 1]:
+            falls -= indices[i] <= indices[i - 1]
+    order[0] = Order(low, high, falls)
 
 
 cdef struct Seen:

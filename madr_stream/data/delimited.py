@@ -16,6 +16,7 @@ from .lines import Block, Lines, count_lines, shown
 from .roles import Roles, choose_roles
 from .source import ReadOptions, Schema, Source
 from .spool import Spool
+from .stored import FLOAT64, stored
 
 _MISSING = [space + word for word in MISSING for space in ("", " ")]
 _TRUE, _FALSE = (
@@ -25,6 +26,8 @@ _COLUMN_BYTES = 14_000  # what Arrow sets up for each column of each block
 
 
 def read_delimited(path: str, options: ReadOptions, model: Schema | None, resources: Resources) -> Source:
+    # After freeing this much at once, glibc keeps the pages of Arrow's buffers from one block to the next.
+    np.empty(resources.chunk_bytes // 2, np.uint8)
     with Lines(path, resources, quoted=True) as lines, Spool(resources.room) as spool:
 
         def keep(parsed: tuple[Chunk, int]) -> None:
@@ -92,7 +95,8 @@ class _Parser:
             None if j is None else table[:, self._used.index(j)]
             for j in (self._roles.target, self._roles.weights)
         )
-        return Chunk.dense(np.ascontiguousarray(table[:, : len(self._roles.features)]), y, weights), n_lines
+        values = stored(table[:, : len(self._roles.features)]).read(0, len(table), FLOAT64)
+        return Chunk.dense(values, y, weights), n_lines
 
     def _table(self, text: Any) -> Array:
         if not len(text):
@@ -104,7 +108,9 @@ class _Parser:
         table = table.select(range(len(self._used)))
         for k in self._booleans:
             table = table.set_column(k, "", table[k].cast(pa.float64()))
-        batches = [batch.to_tensor(null_to_nan=True).to_numpy() for batch in table.to_batches()]
+        batches = [
+            batch.to_tensor(null_to_nan=True, row_major=False).to_numpy() for batch in table.to_batches()
+        ]
         return batches[0] if len(batches) == 1 else np.vstack([np.empty((0, len(self._used))), *batches])
 
     def _without_empty_rows(self, text: bytearray) -> bytes:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from itertools import chain, cycle
 from typing import Any, NamedTuple
 
+import numpy as np
 from isal import isal_zlib
 
 from .._core.libsvm import PADDING
@@ -148,7 +149,7 @@ class Lines:
 
 
 def count_lines(text: bytearray, length: int | None = None) -> int:
-    ends = text.count(b"\n", 0, length)
+    ends = int(np.count_nonzero(np.frombuffer(text, np.uint8)[:length] == 10))  # faster, and without the GIL
     if text.find(b"\r", 0, length) >= 0:
         ends += text.count(b"\r", 0, length) - text.count(b"\r\n", 0, length)
     return ends

@@ -1,5 +1,7 @@
 """Sources made of stored arrays: a dense or CSR matrix, a target and weights."""
 
+from bisect import bisect_right
+
 import numpy as np
 
 from .._core.checks import first_fall
@@ -149,22 +151,24 @@ class CsrSource(MatrixSource):
         return Chunk(values, indices, offsets - first, self.schema.n_features, y, weights, start)
 
     def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
+        def size(row: int) -> int:
+            return int(offsets[row]) * self._value_bytes + row * self._row_bytes
+
         self.values.prepare()
         self.indices.prepare()
         cuts = [0]
         while (start := cuts[-1]) < self.n_rows:
             count = min(self.n_rows - start, _OFFSETS_AT_ONCE)
-            sizes = self.offsets(start, start + count) * self._value_bytes
-            sizes += np.arange(8, 8 + (count + 1) * self._row_bytes, self._row_bytes)
-            self.indptr.release(start, start + count + 1)
+            offsets = self.offsets(start, start + count)
             row = 0
             while row < count:
-                fits = int(sizes.searchsorted(min(int(sizes[row]) + max_bytes - 8, 2**62), "right")) - 1
+                fits = bisect_right(range(count + 1), size(row) + max_bytes - 8, row, key=size) - 1
                 end = max(row + 1, min(fits, row + max_rows))
                 if end == count and row and start + count < self.n_rows:
                     break
                 cuts.append(start + end)
                 row = end
+            self.indptr.release(start, start + count + 1)
         return cuts
 
     def release(self, start: int, stop: int) -> None:

@@ -7,13 +7,13 @@ from pyarrow import parquet
 
 from ..errors import DataError
 from ..resources import MB, Resources
-from .chunk import Array, Chunk
-from .matrix import DenseSource, MatrixSource
+from .chunk import Chunk
+from .matrix import DenseSource
 from .roles import choose_roles
 from .source import ReadOptions, Schema, Source
 from .spool import Spool
-from .stored import Columns
-from .threads import in_order
+from .stored import Columns, Stored, stored
+from .threads import in_turn
 
 _BUFFER = 1 << 16
 _OPEN_COLUMN = 4 * MB  # a page and a dictionary of the usual size, each packed and unpacked
@@ -48,29 +48,35 @@ def _read(path: str, file: Any, options: ReadOptions, model: Schema | None, reso
     if not metadata.num_rows:
         raise DataError(f"{path} has no rows")
 
-    def spooled(columns: list[int]) -> MatrixSource:
+    def spooled(columns: list[int], room: int = 0) -> Stored:
         reader = parquet.ParquetFile(
             file, metadata=metadata, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
         )
         wanted = [names[j] for j in columns]
-        n_rows = max(1, min(2 * MB, resources.chunk_bytes) // (8 * len(columns)))
-        with Spool() as spool:
-            for group in range(metadata.num_row_groups):
-                for batch in reader.iter_batches(n_rows, [group], wanted, use_threads=False):
-                    spool.append(Chunk.dense(_matrix(batch.select(wanted))))
-            return spool.finish(path)
+        n_rows = max(1, min(4 * MB, resources.chunk_bytes) // (8 * len(columns)))
+        all_cores = resources.threads >= pa.cpu_count()  # Arrow's pool has no size of ours
+        batches = (
+            batch.select(wanted)
+            for group in range(metadata.num_row_groups)
+            for batch in reader.iter_batches(n_rows, [group], wanted, use_threads=all_cores)
+        )
+        with Spool(room) as spool:
+            in_turn(_chunk, spool.append, batches, resources.threads)
+            return spool.finish(path).values
 
     largest = max(metadata.row_group(g).num_rows for g in range(metadata.num_row_groups))
-    step = max(1, resources.memory // (2 * resources.threads * min(_OPEN_COLUMN, _BUFFER + 32 * largest)))
+    step = max(1, resources.memory // (3 * min(_OPEN_COLUMN, _BUFFER + 32 * largest)))
     groups = [roles.features[j : j + step] for j in range(0, len(roles.features), step)]
     vectors = [[j] for j in roles.used[len(roles.features) :]]
-    parts = [part.values for part in in_order(spooled, groups + vectors, resources.threads)]
+    room = resources.room - 8 * len(vectors) * metadata.num_rows if len(groups) == 1 else 0
+    parts = [spooled(columns, room) for columns in groups] + [spooled(column) for column in vectors]
+    pa.default_memory_pool().release_unused()
     weights, y = (None if j is None else parts.pop() for j in (roles.weights, roles.target))
     values = (
         parts[0] if len(parts) == 1 else Columns([(part, j) for part in parts for j in range(part.width)])
     )
     source = DenseSource(path, roles.schema, values, y, weights)
-    source.layout, source.access = "Parquet", "decoded once into a temporary file"
+    source.layout, source.access = "Parquet", "decoded once"
     return source
 
 
@@ -83,7 +89,7 @@ def _is_number(kind: Any) -> bool:
     )
 
 
-def _matrix(batch: Any) -> Array:
+def _chunk(batch: Any) -> Chunk:
     columns = []
     for column in batch.columns:
         if pa.types.is_decimal(column.type):
@@ -91,4 +97,6 @@ def _matrix(batch: Any) -> Array:
         columns.append(
             column if column.type in (pa.float32(), pa.float64()) else column.cast(pa.float64(), safe=False)
         )
-    return pa.record_batch(columns, batch.schema.names).to_tensor(null_to_nan=True).to_numpy()
+    tensor = pa.record_batch(columns, batch.schema.names).to_tensor(null_to_nan=True, row_major=False)
+    by_column = stored(tensor.to_numpy())  # Arrow is slower to transpose it
+    return Chunk.dense(by_column.read(0, batch.num_rows, by_column.dtype))

@@ -53,8 +53,11 @@ def predict_all(model: Model, resources: Resources, X: Any, interval: bool, clie
     with passes_for(model, resources, X, client=client) as passes:
         result, start = np.empty((passes.n_rows, 2) if interval else passes.n_rows), 0
         for part in model.predict_chunks(passes, interval):
-            result[start : start + len(part)] = _shaped(part)
-            start += len(part)
+            rows, start = result[start : start + len(part)], start + len(part)
+            if interval:  # NumPy copies rows of two slowly
+                rows[:, 0], rows[:, 1] = part[:, 1], part[:, 2]
+            else:
+                rows[:] = part
     return result
 
 
