@@ -54,13 +54,13 @@ def assemble(
     else:
         widths = [Linear(None, epsilon or 0.0)] * 2
     band = Band(below=widths[0], above=widths[1], level=recipe.level)
+    prediction = functions[0]
     if len(functions) == 2:
+        prediction = (functions[0] + functions[1]) / 2
         band = replace(band, half_gap=linear((functions[1] - functions[0]) / 2, centred=False))
     summary = replace(summarise(statuses, recipe.solver.tol, first.design.n_rows), epsilon=epsilon)
     features = prepared.features if prepared.features.kernel else FeatureMap()
-    return Model(
-        recipe.kind, recipe.parameters, schema, features, linear(np.mean(functions, axis=0)), band, summary
-    )
+    return Model(recipe.kind, recipe.parameters, schema, features, linear(prediction), band, summary)
 
 
 def in_user_units(prepared: Prepared, design: Design, function: Array, centred: bool = True) -> Linear:

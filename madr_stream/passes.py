@@ -51,7 +51,7 @@ class Passes:
         self._stopping = threading.Event()
         self._read: Callable[[Span], Chunk] = dataset.read
         self._window: list[Chunk] = []
-        self._random = np.random.default_rng(0)
+        self._random: np.random.Generator | None = None
         self._exits = ExitStack()
 
     def __enter__(self) -> "Passes":
@@ -166,4 +166,5 @@ class Passes:
             yield self._window
             return
         room = DATA_SHARE * self.resources.memory
+        self._random = self._random or np.random.default_rng(0)
         yield from mixed_windows(self.dataset, self._read, room, self._random, self.in_parallel)

@@ -160,10 +160,12 @@ def _prepare_kernel(
     passes = exits.enter_context(
         Passes(dataset, replace(passes.resources, memory=spare_memory(passes)), passes.on_rows)
     )
-    few = slice(0, max(SAMPLE_ROWS * 128 // size, 512))
-    sample = Sample(
-        kept.take(sample.numbers[few]), sample.numbers[few], sample.priorities[few], sample.threshold
-    )
+    few = max(SAMPLE_ROWS * 128 // size, 512)
+    numbers, priorities = sample.numbers[:few], sample.priorities[:few]
+    if len(numbers) == kept.n_rows:  # the solvers need no order, and so no copy
+        sample = Sample(kept, np.arange(kept.n_rows), priorities, sample.threshold)
+    else:
+        sample = Sample(kept.take(numbers), numbers, priorities, sample.threshold)
     if whitened:
         scalings = [replace(each, factor=None) for each in scalings]
         columns = [

@@ -26,7 +26,7 @@ class Recap:
     def of(cls, model: Model, columns: Moments, target: Moments, sample: Chunk, gram: Gram | None) -> "Recap":
         """`sample` is in order of priority."""
         rows = replace(sample.slice(0, min(sample.n_rows, NOISE_ROWS)), dropped=None)
-        noise = float(np.sqrt(np.mean((rows.y - model.predict_chunk(rows)) ** 2)))
+        noise = float(np.linalg.norm(rows.y - model.predict_chunk(rows))) / rows.n_rows**0.5
         if gram is None or model.features.kernel or len(columns.mean) > MOST_CORRELATED:
             return cls(columns, target, noise)
         squares = gram.scatter.diagonal()
@@ -79,5 +79,5 @@ class Recap:
 
 
 def _single_precision_holds(mean: Array, deviation: Array) -> bool:
-    in_range = deviation.max() < 1e30 and deviation.min(where=deviation > 0, initial=1) > 1e-30
+    in_range = deviation.max() < 1e30 and not ((deviation > 0) & (deviation <= 1e-30)).any()
     return bool(in_range and (np.abs(mean) <= 1e3 * deviation).all())

@@ -65,16 +65,17 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
     cdef unsigned char[::1] edge_bytes = edges_array.view(np.uint8)
     cdef Edge* edges = <Edge*> &edge_bytes[0]
 
-    cdef int n_vectors = coefs.shape[0], d = rows.n_features, count, stride = MAX_BLOCK
+    cdef int n_vectors = coefs.shape[0], d = rows.n_features, count, stride
     cdef bint stored = rows.expansion is None, with_slopes = slopes is not None
     cdef bint by_gemm = n_vectors >= GEMM_VECTORS and not (stored and rows.whole.indptr)
     cdef Py_ssize_t block_rows = rows.block_rows, unpacked_rows = (SMALL_GEMM // (n_vectors * d)) & ~15
     cdef const double[:, ::1] columns = np.ascontiguousarray(coefs.T) if by_gemm else coefs
     if by_gemm:
         block_rows = min(unpacked_rows, 128) if unpacked_rows >= 32 else max(block_rows, 128)
+    stride = block_rows
     cdef double[::1] scratch = np.empty(block_rows * max(rows.scratch_per_row, d * by_gemm) + 1)
-    cdef double[:, ::1] products = np.empty((n_vectors, MAX_BLOCK))
-    cdef double[:, ::1] factors = np.zeros((n_vectors, MAX_BLOCK))
+    cdef double[:, ::1] products = np.empty((n_vectors, stride))
+    cdef double[:, ::1] factors = np.zeros((n_vectors, stride))
     cdef double[MAX_BLOCK] ones, no_widths, no_masses, soft_pulls
     cdef double one = 1, zero = 0, distance, reach, leverage, soft_mass
     cdef double *residuals

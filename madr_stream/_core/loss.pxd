@@ -21,10 +21,6 @@ cdef struct Totals:
     double least_width
 
 
-cdef inline double share_of(double margin, double smoothing) noexcept nogil:
-    return clip(0.5 + margin * (0.5 / smoothing), 0, 1)
-
-
 cdef inline void score_rows(
     Loss loss, Py_ssize_t n, const double* y, const double* weights, exclusive residuals, exclusive widths,
     exclusive pulls, exclusive masses, exclusive soft_pulls, Totals* totals,
@@ -37,18 +33,22 @@ cdef inline void score_rows(
     cdef double r, g, s, up, down, share_up, share_down, p, q, soft_p, soft_q
     cdef double residual = 0, square = 0, hinge = 0, dual = 0, mass = 0, linear = 0
     cdef double soft_dual = 0, soft_mass = 0, soft_linear = 0
+    cdef double steepness = 0.5 / loss.smoothing
+    cdef double zero = 0 * loss.y_factor, one = zero + 1  # only variable limits compile to min and max
     for i in range(n):
         r = (y[i] - loss.y_centre) * loss.y_factor - residuals[i] - loss.intercept
         g, s = widths[i] + loss.width, weights[i]
         up, down = r - g, -r - g
-        share_up, share_down = share_of(up, loss.smoothing), share_of(down, loss.smoothing)
+        share_up = clip(0.5 + up * steepness, zero, one)
+        share_down = clip(0.5 + down * steepness, zero, one)
         p, q = s * loss.above * share_up, s * loss.below * share_down
         soft_p, soft_q = p * (1 - share_up), q * (1 - share_down)
         residuals[i], widths[i] = r, g
         pulls[i], masses[i], soft_pulls[i] = loss.curvature * s * r + p - q, p + q, soft_p - soft_q
         residual += s * r
         square += s * r * r
-        hinge += s * (loss.above * larger(smaller(up, r), 0) + loss.below * larger(smaller(down, -r), 0))
+        hinge += s * loss.above * larger(smaller(up, r), zero)
+        hinge += s * loss.below * larger(smaller(down, -r), zero)
         dual += p - q
         mass += p + q
         linear += p * up + q * down

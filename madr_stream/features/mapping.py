@@ -23,9 +23,14 @@ class FeatureMap:
 
     @classmethod
     def of(cls, columns: "Moments") -> "FeatureMap":
-        deviation = np.sqrt(columns.variance)
-        far = np.abs(columns.mean) > LARGEST_FOLDED_OFFSET * np.where(deviation > 0, deviation, 1)
-        return cls(columns.mean * far if far.any() else None)
+        full = np.flatnonzero(columns.present > columns.weight / 2)  # no other has its mean so far out
+        deviation = np.sqrt(columns.scatter[full] / columns.weight)
+        far = full[np.abs(columns.mean[full]) > LARGEST_FOLDED_OFFSET * (deviation + (deviation == 0))]
+        if not len(far):
+            return cls()
+        offsets = np.zeros_like(columns.mean)
+        offsets[far] = columns.mean[far]
+        return cls(offsets)
 
     def shifted(self, chunk: Chunk) -> Chunk:
         if self.offsets is None:

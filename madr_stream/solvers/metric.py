@@ -110,8 +110,11 @@ def bounding_norm(design: Design, curvature: float, level: float) -> Callable[[A
 
     def without_spread(gradient: Array) -> float:
         along = float(mean @ gradient) / length if level else 0.0
-        across = gradient - along * mean if along else gradient
-        return float(across @ across) + along**2 * length / (1 + level * length)
+        whole = float(gradient @ gradient)
+        across = whole - along**2 * length
+        if across < 1e-3 * whole:  # the difference has lost digits
+            across = float(np.square(gradient - along * mean).sum())
+        return across + along**2 * length / (1 + level * length)
 
     return without_spread
 

@@ -213,5 +213,6 @@ class Problem:
         ) / 2
 
     def width_price(self, theta: Array) -> float:
-        width = theta[self.width]
-        return float(self.width_cost * width.sum() + self.width_penalty * (width @ width) / 2)
+        if not self.loss.learns_width_function:
+            return self.width_cost * self.epsilon(theta)
+        return float(self.width_penalty * (theta[self.width] @ theta[self.width]) / 2)

@@ -50,10 +50,10 @@ class EdgeProfile:
         self._distances = np.sort(distances.reshape(2, -1).min(axis=0))
         self._distances = self._distances[: np.searchsorted(self._distances, np.inf)]
         # No band is thinner than this, or tied rows would make the edge look infinitely sharp.
-        size = np.average(np.abs(residuals), weights=design.sample_weights) + 1e-6 * design.y_deviation or 1.0
+        size = np.abs(residuals) @ design.sample_weights / design.weight + 1e-6 * design.y_deviation or 1.0
         self._finest = 1e-2 * size
         band = max(self.band(0.2), 0.05 * size)
-        near = caps[distances < band].sum() or 0.1 * caps.sum()
+        near = caps @ (distances < band) or 0.1 * caps.sum()
         self.hinge_curvature = float(near / (2 * band))
         squares = loss.curvature / 2 * (design.sample_weights @ residuals**2)
         self.objective = float(squares + caps @ np.maximum(margins, 0) + problem.width_price(theta))

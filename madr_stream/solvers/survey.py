@@ -119,7 +119,7 @@ class GramJob(Summed):
         first = np.searchsorted(self.runs[:, 1], chunk.start, side="right")
         last = np.searchsorted(self.runs[:, 0], chunk.start + chunk.n_rows)
         if first < last:
-            runs = np.clip(self.runs[first:last] - chunk.start, 0, chunk.n_rows)
+            runs = np.minimum(np.maximum(self.runs[first:last] - chunk.start, 0), chunk.n_rows)
             rows = self.features.rows(selected(chunk.as_sparse() if self.sparse else chunk, self.selection))
             add_gram(rows, runs, self.origin, sums, self.whitener, self.sparse)
 
