@@ -20,7 +20,7 @@ from .threads import Result, in_turn
 LONGEST_LINE = 256 * MB
 COMPRESSIONS = {".gz": "isal.igzip", ".bz2": "bz2", ".xz": "lzma"}
 NOT_TEXT = "this is not UTF-8 text; unpack the file, or save it again as UTF-8"
-_BLOCK = 500_000  # text and its numbers stay in a core's cache
+_BLOCK = 1_000_000  # larger blocks leave the cache, and smaller ones spend their time changing threads
 _MOST_THREADS = 8  # reading and spooling go a block at a time, and cannot keep up with more
 _GROWTH = 8  # the memory that parsing takes, for each byte of a long line
 
