@@ -142,7 +142,7 @@ class Design:
             # More rows save passes, until they cost more than the passes do.
             affordable = self.pass_cost / self.gram_row_cost
             plenty = max(
-                affordable / 2 + 4 * CALL_COST / self.gram_row_cost, min(32 * self.size, 1.5 * affordable)
+                affordable / 4 + 5 * CALL_COST / self.gram_row_cost, min(32 * self.size, 1.5 * affordable)
             )
             wanted = int(max(FEWEST_GRAM_ROWS * self.size, plenty))
         return wanted if wanted < 0.7 * self.n_rows else self.n_rows
