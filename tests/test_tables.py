@@ -190,6 +190,7 @@ def test_bad_rows_are_located(read, line, message, repeats):
         ("a,b,y\nkg,m,s\n" + BODY, "line 2: 'kg' in column 'a'"),
         ("5.5,1,#REF!,3\n" + "1.5,2,3,4\n" * 3, "line 1: '#REF!'"),
         ("a;y\n1,234;1\n2,345;2\n", "thousands separator or the wrong decimal mark"),
+        ("a;y\n762;1\n1.416;2\n1.400;3\n", "'1.400' in column 'a' seems to have a thousands separator"),
         ("a;y\n1;1\n2;2\n3;3;3\n4;4\n5;5\n", "line 4: expected 2 cells"),
         ("a,y,\n" + "1,2,\n" * 99 + "1,2,3\n", "line 101: '3' .* no name"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

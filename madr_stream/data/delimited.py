@@ -40,6 +40,12 @@ def read_delimited(path: str, options: ReadOptions, model: Schema | None, resour
             roles = choose_roles(
                 lines.name, header.names, options, model, unused, header.text_columns, header.named
             )
+            for j in sorted(header.grouped.keys() & roles.used):
+                cell = f"{shown(header.grouped[j])} in column {header.names[j]!r}"
+                raise DataError(
+                    f"{lines.name}: {cell} seems to have a thousands separator; save the table without them, "
+                    "or, if that is a decimal point, with the same number of decimals in every row"
+                )
             lines.allow_for(_COLUMN_BYTES * len(roles.used), f"reading {len(roles.used):,} columns of text")
             parser = _Parser(header, roles, options.missing == "drop", need_target=model is None)
             lines.parse(parser.parse, keep)

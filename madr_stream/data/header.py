@@ -17,6 +17,7 @@ _VALUE = re.compile(r"(?i)[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf|infi
 _DECIMAL_COMMA = re.compile(
     r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?"
 )  # but 1,234 could be either
+_THOUSANDS = re.compile(r"0|-?[1-9]\d{0,2}(\.\d{3})*")
 _SEPARATORS = "\t;,| "
 _SAMPLE = 60  # rows
 
@@ -30,6 +31,7 @@ class Header(NamedTuple):
     text_columns: set[int]
     blank: list[int]  # columns with neither a name nor values, as a separator at each line's end makes
     row_labels: list[int]
+    grouped: dict[int, str]  # columns whose points may well separate thousands, each with such a cell
 
 
 def rows_of(text: str, separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
@@ -87,7 +89,16 @@ def read_header(lines: Lines) -> Header:
         {j for j in range(width) if not any(map(_VALUE.fullmatch, columns[j]))},
         blank,
         row_labels,
+        {j: cell for j in range(width) if separator == ";" and (cell := _grouped(columns[j]))},
     )
+
+
+def _grouped(cells: tuple[str, ...]) -> str | None:
+    """A cell such as 1.400 beside ones such as 762: no one way of writing decimals gives both."""
+    numbers = [cell for cell in cells if cell not in MISSING]
+    if all(map(_THOUSANDS.fullmatch, numbers)) and any("." not in cell for cell in numbers):
+        return next((cell for cell in numbers if "." in cell and cell.endswith("0")), None)
+    return None
 
 
 def _sniff(text: str) -> str:
