@@ -43,7 +43,7 @@ def case(name, X, y):
     epoch, once = timed(partial(peers.sgd, X, y))
     excess = peers.excess(once, X, y, optimum)
     epoch = seconds(partial(peers.sgd, X, y)) if epoch < 1 else epoch
-    patience = np.clip(5 * ours_near, 2, 6)
+    patience = np.clip(5 * ours_near, 2, 5)
     peer, about = (epoch, "SGD, 1 epoch") if excess <= EXCESS else fastest_peer(X, y, optimum, patience)
     near = versus(ours_near, peer)
     if about is None:
