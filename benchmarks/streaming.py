@@ -4,21 +4,26 @@ import time
 from functools import partial
 
 import numpy as np
+import scipy.sparse
 from sklearn.linear_model import SGDRegressor
 
 from madr_stream import MADRRegressor
 
-from .harness import header, row, versus
+from .harness import duration, header, row, versus
 from .workloads import tall, wide
 
 HELD_OUT = 20_000
+RATES, MOST_SWEEPS = (0.3, 0.6, 1.0, 1.5), 8
 # (workload, rows in all, rows in a chunk, whether to predict after every chunk)
 CASES = [
     ("tall", 1_000_000, 100, False),
     ("tall", 1_000_000, 100_000, False),
     ("tall", 30_000, 100, True),
+    ("tall", 300_000, 100, True),
+    ("tall", 300_000, 5000, True),
     ("tall", 1_000_000, 100_000, True),
     ("wide", 50_000, 100, False),
+    ("wide", 50_000, 100, True),
     ("wide", 400_000, 100_000, False),
 ]
 
@@ -41,8 +46,30 @@ def best_sweep(make_model, *arguments):
     return min([first, *(sweep(make_model(), *arguments) for _ in range(2 if first[0] < 1 else 0))])
 
 
+def tuned_sgd(chunks, held_out, eager, error):
+    """SGD at its best constant rate, swept until its RMSE is within 1% of `error` or stops falling."""
+    X, y = held_out
+    merged = [(scipy.sparse.vstack([part for part, _ in chunks]), np.concatenate([t for _, t in chunks]))]
+    trials = []
+    for rate in RATES:
+        make = partial(
+            SGDRegressor, learning_rate="constant", eta0=rate, alpha=1e-7, average=True, random_state=0
+        )
+        model, errors = make(), [np.inf]
+        while len(errors) <= MOST_SWEEPS and errors[-1] > 1.01 * error:
+            errors.append(np.sqrt(np.mean((model.partial_fit(*merged[0]).predict(X) - y) ** 2)))
+            if errors[-1] > errors[-2]:
+                errors.pop()
+                break
+        trials.append((max(errors[-1], 1.01 * error), len(errors) - 1, rate, make))
+    _, sweeps, rate, make = min(trials)
+    seconds, reached = sweep(make(), chunks * sweeps, held_out, eager)
+    return f"rate {rate:g}, {sweeps} × through: {duration(seconds)}", reached
+
+
 def run(scratch, real=None):
-    header("data", "rows", "chunk", "predicts", "ours", "SGD", "ratio", "our RMSE", "SGD's RMSE")
+    names = "ours", "SGD", "ratio", "our RMSE", "SGD's RMSE", "SGD, tuned", "its RMSE"
+    header("data", "rows", "chunk", "predicts", *names)
     for name, make in {"tall": tall, "wide": wide}.items():
         cases = [case[1:] for case in CASES if case[0] == name]
         X, y = make(max(cases)[0] + HELD_OUT)
@@ -52,4 +79,6 @@ def run(scratch, real=None):
             ours, our_error = best_sweep(MADRRegressor, chunks, held_out, eager)
             peer, peer_error = best_sweep(partial(SGDRegressor, average=True), chunks, held_out, eager)
             case = f"`{name}`", f"{n_rows:,}", f"{step:,}", "after each chunk" if eager else "at the end"
-            row(*case, *versus(ours, peer), our_error, peer_error)
+            behind = name == "wide" and peer_error > 1.01 * our_error
+            tuned = tuned_sgd(chunks, held_out, eager, our_error) if behind else ("", "")
+            row(*case, *versus(ours, peer), our_error, peer_error, *tuned)

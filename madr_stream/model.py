@@ -108,4 +108,5 @@ class Model:
 
 
 def _stacked(functions: list[Linear]) -> tuple[list[Linear], Array]:
-    return functions, np.array([each.coef for each in functions if each.coef is not None])
+    coefs = [each.coef for each in functions if each.coef is not None]
+    return functions, np.ascontiguousarray(coefs[0][None] if len(coefs) == 1 else coefs)

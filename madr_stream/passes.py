@@ -35,6 +35,10 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> Any:
+    return _blas().limit(limits=1, user_api="blas")
+
+
 class Passes:
     """Each chunk goes to a fixed thread and sums merge in a fixed order, so that results repeat."""
 
@@ -46,7 +50,7 @@ class Passes:
         self.n_rows, self.n_features = dataset.n_rows, dataset.n_features
         self.n_values, self.nbytes, self.sparse = dataset.n_values, dataset.nbytes, dataset.sparse
         self.on_rows = on_rows  # called from any thread with the number of rows just done
-        self._resident = dataset.nbytes <= DATA_SHARE * resources.memory
+        self.resident = dataset.nbytes <= DATA_SHARE * resources.memory
         self._pool = ThreadPoolExecutor(max(resources.threads - 1, 1))
         self._stopping = threading.Event()
         self._read: Callable[[Span], Chunk] = dataset.read
@@ -56,7 +60,7 @@ class Passes:
 
     def __enter__(self) -> "Passes":
         # Our threads call BLAS, whose own threads would only compete with them.
-        self._exits.enter_context(_blas().limit(limits=1, user_api="blas"))
+        self._exits.enter_context(one_blas_thread())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -153,14 +157,14 @@ class Passes:
             raise DataError(
                 f"rows {span.start} to {span.stop - 1} hold numbers too large to square; rescale them"
             ) from None
-        if not self._resident:
+        if not self.resident:
             self.dataset.release(span)
         if self.on_rows:
             self.on_rows(chunk.n_rows)
         return result
 
     def _windows(self) -> Iterator[list[Chunk]]:
-        if self._resident:
+        if self.resident:
             if not self._window:
                 self._window = [self._read(span) for span in self._spans(0.0)[0]]
             yield self._window
