@@ -15,6 +15,7 @@ from .solvers.jobs import Sharded, Summed, Windowed
 from .solvers.problem import Problem
 from .solvers.rounds import Rounds
 from .solvers.row_dcd import RowSolver, ShardedRowSolver
+from .solvers.sketch import sketch_size
 
 DEFAULT_PASSES = {"asgd": 5, "dcd": 5000}
 TYPICAL_SWEEPS = 12  # that DCD over all rows needs
@@ -57,8 +58,7 @@ def solve(
         windows=passes.has_windows,
         alone=len(problems) <= 2,
         settled=settings.settled,
-        sweep_factor=(1 if passes.has_windows and passes._resident else WINDOW_FACTOR)
-        / min(len(problems), resources.threads),
+        sweep_factor=(1 if passes.resident else WINDOW_FACTOR) / min(len(problems), resources.threads),
         shards=passes.n_shards,
     )
     strategy = {"asgd": _averaged, "dcd": _certified, "rounds": _rounds_alone}[settings.solver]
@@ -125,7 +125,9 @@ def _certified(problem: Problem, status: Status, limits: Limits) -> Steps:
 def _by_sweeps(problem: Problem, status: Status, limits: Limits, most_sweeps: float) -> Steps:
     """Rounds go first if they cost far less than sweeps, or if there is a model to start from."""
     per_sweep = _rounds_worth_a_sweep(problem.design, limits) if limits.windows else 0.0
-    lead = int(min(LEADING_SWEEPS * per_sweep, limits.max_passes / 4)) if per_sweep >= 3 else 0
+    likely_to_finish = problem.loss.curvature and sketch_size(problem.design, limits.memory)
+    worth = LEADING_SWEEPS * (5 if likely_to_finish else 1) * per_sweep
+    lead = int(min(worth, limits.max_passes / 4)) if per_sweep >= 3 else 0
     lead = max(lead, status.theta is not None and limits.max_passes > 2)
     if status.passes < lead and (status.rounds or not status.arrays):
         yield from Rounds(problem, status, replace(limits, max_passes=lead, settled=0.0)).run()

@@ -42,7 +42,7 @@ class History:
         gaps = self.gaps[-4:]
         if len(gaps) < 2 or gaps[-1] <= tol:
             return 0.0
-        pace = math.log(gaps[0] / gaps[-1]) / (len(gaps) - 1)
+        pace = math.log(max(gaps[0], tol) / gaps[-1]) / (len(gaps) - 1)
         return math.log(gaps[-1] / tol) / pace if pace > 0 else math.inf
 
     def stalled(self, tol: float) -> bool:

@@ -10,6 +10,7 @@ from scipy.linalg import blas, lapack
 from .._core.sums import whiten
 from ..data.chunk import Array
 from .design import Design
+from .sketch import sketch
 
 ROUNDING = 1e-14  # a generous share of a sum's terms
 
@@ -17,11 +18,14 @@ ROUNDING = 1e-14  # a generous share of a sum's terms
 class Metric:
     """M = prior * I + [[spread, 0], [0, 0]] + level * mean mean', where `mean` is that of (features, 1).
 
-    `spread`, a matrix or a diagonal, is overwritten. b is eliminated by hand, so that a
-    large `level` never meets the small eigenvalues in floating point.
+    `spread` is a matrix or a diagonal, and is overwritten. A diagonal may come with `rows`, whose products
+    add to it. b is eliminated by hand, so that a large `level` never meets the small eigenvalues in
+    floating point.
     """
 
-    def __init__(self, mean: Array, spread: Array, level: float, prior: float = 1.0):
+    def __init__(
+        self, mean: Array, spread: Array, level: float, prior: float = 1.0, rows: Array | None = None
+    ):
         self._root = math.sqrt(prior + level)
         self._lean = mean * (level / (prior + level))
         self._lean[-1] = 0
@@ -29,8 +33,11 @@ class Metric:
         self._upper: Array | None = None
         if spread.ndim == 1:
             spread += prior
-            self._diagonal, self._tilt = spread, tilt / spread
-            self._tilt /= math.sqrt(1 + tilt @ self._tilt)
+            self._diagonal, root = spread, np.sqrt(spread)
+            self._rows = tilt[None] if rows is None else np.vstack([tilt, rows])
+            self._rows /= root
+            self._inner = np.linalg.cholesky(self._rows @ self._rows.T + np.eye(len(self._rows))).T
+            self._rows /= root
             return
         spread.flat[:: len(spread) + 1] += prior
         matrix = blas.dsyr(1.0, tilt, a=spread.T, overwrite_a=True)
@@ -39,8 +46,13 @@ class Metric:
             raise np.linalg.LinAlgError("rounding has made the curvature indefinite")
 
     @classmethod
-    def for_steps(cls, design: Design, spread: float, level: float, prior: float = 1.0) -> "Metric":
+    def for_steps(
+        cls, design: Design, spread: float, level: float, prior: float = 1.0, n_sketched: int = 0
+    ) -> "Metric":
         """An estimate of the curvature of prior |.|^2 + spread * variance + level * mean^2, all halved."""
+        if n_sketched:
+            diagonal, rows = sketch(design, n_sketched, spread, prior)
+            return cls(design.mean, diagonal, level, prior, rows)
         ridge = 1e-13
         while True:
             matrix = design.covariance(spread)
@@ -57,9 +69,9 @@ class Metric:
         if self._upper is not None:
             return self.unwhiten(self.whiten(gradient))
         step = gradient - gradient[-1] * self._lean
-        coef, along = step[:-1], self._tilt @ step[:-1]
+        coef, along = step[:-1], lapack.dpotrs(self._inner, self._rows @ step[:-1])[0]
         coef /= self._diagonal
-        coef -= along * self._tilt
+        coef -= np.dot(along, self._rows)
         step[-1] = gradient[-1] / self._root**2 - self._lean @ step
         return step
 

@@ -2,14 +2,17 @@
 
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from ..data.chunk import Array
 from .design import Gram
 from .metric import Metric
 from .problem import Problem
+from .sketch import sketch_size
 
 LONGEST_HISTORY = 20
 
@@ -27,9 +30,10 @@ class Observation(NamedTuple):
 
 class QuasiNewton:
     def __init__(self, problem: Problem, hinge_curvature: float, memory: float):
-        self._problem, self._first_curvature = problem, hinge_curvature
+        self._problem, self._first_curvature, self._memory = problem, hinge_curvature, memory
         length = int(min(LONGEST_HISTORY, max(memory / (32 * len(problem.zeros())), 2)))
-        self._pairs: deque[Array] = deque(maxlen=length)  # a step, and the change in the gradient
+        # A step, the change in the gradient, and their product.
+        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=length)
         self._metrics: list[Metric] = []
         self._built_for: tuple[Gram | None, float] = None, 0.0
         # The last point accepted. Any point is lower than this one.
@@ -41,11 +45,15 @@ class QuasiNewton:
             "gradient": self.centre.gradient,
             "levels": np.array(self.centre[2:]),
         }
-        return centre | {f"pair{number}": pair for number, pair in enumerate(self._pairs)}
+        for number, (step, change, _) in enumerate(self._pairs):
+            centre |= {f"step{number}": step, f"change{number}": change}
+        return centre
 
     def restore(self, state: Mapping[str, Array]) -> None:
         self.centre = Observation(state["centre"], state["gradient"], *state["levels"])
-        self._pairs.extend(pair for name, pair in state.items() if name.startswith("pair"))
+        for number in range(sum(name.startswith("change") for name in state)):
+            step, change = state[f"step{number}"], state[f"change{number}"]
+            self._pairs.append((step, change, float(step @ change)))
 
     def observe(self, seen: Observation, verdict: bool | None = None) -> bool:
         """Learn from a point, and move there if it is lower, or as the caller's verdict says."""
@@ -55,8 +63,8 @@ class QuasiNewton:
         alike &= seen.hinge_curvature / 4 <= centre.hinge_curvature + self._problem.spread / 4
         if seen.smoothing != centre.smoothing or not alike:
             self._pairs.clear()
-        elif step @ change > 0:
-            self._pairs.append(np.array([step, change]))
+        elif (bend := float(step @ change)) > 0:
+            self._pairs.append((step, change, bend))
         # Less smoothing only lowers the objective, and a falling slope proves a step in convex ground.
         lower = seen.value <= centre.value or seen.gradient @ step <= 0
         if not (lower if verdict is None else verdict):
@@ -74,15 +82,15 @@ class QuasiNewton:
 
     def step(self) -> Array:
         direction, shares = -self.centre.gradient, []
-        for step, change in reversed(self._pairs):
-            shares.append(step @ direction / (step @ change))
-            direction -= shares[-1] * change
+        for step, change, bend in reversed(self._pairs):
+            shares.append(step @ direction / bend)
+            blas.daxpy(change, direction, a=-shares[-1])
         direction = self._precondition(direction)
         if self._pairs:
-            step, change = self._pairs[-1]
-            direction *= min(step @ change / (change @ self._precondition(change)), 4.0)
-        for (step, change), share in zip(self._pairs, reversed(shares), strict=True):
-            direction += (share - change @ direction / (step @ change)) * step
+            _, change, bend = self._pairs[-1]
+            direction *= min(bend / (change @ self._precondition(change)), 4.0)
+        for (step, change, bend), share in zip(self._pairs, reversed(shares), strict=True):
+            blas.daxpy(step, direction, a=share - change @ direction / bend)
         return direction
 
     def random_direction(self, seed: int) -> Array:
@@ -97,9 +105,12 @@ class QuasiNewton:
         close = (problem.spread + built) / 2 <= problem.spread + hinges <= 2 * (problem.spread + built)
         if not (self._metrics and close and gram is design.gram):
             self._built_for = design.gram, hinges
-            self._metrics = [Metric.for_steps(design, problem.spread + hinges, problem.level + hinges)]
+            metric = partial(Metric.for_steps, design, n_sketched=sketch_size(design, self._memory))
+            self._metrics = [metric(problem.spread + hinges, problem.level + hinges)]
             if problem.loss.learns_width_function:
-                self._metrics.append(Metric.for_steps(design, hinges, hinges, problem.width_penalty))
+                self._metrics.append(metric(hinges, hinges, problem.width_penalty))
+            elif problem.loss.learns_epsilon:
+                self._mean_response = self._metrics[0].solve(design.mean)
 
     def _precondition(self, gradient: Array) -> Array:
         problem, design, hinges = self._problem, self._problem.design, self.centre.hinge_curvature
@@ -109,12 +120,10 @@ class QuasiNewton:
             width = self._metrics[1].solve(width)
         elif problem.loss.learns_epsilon:
             # Rows on one edge alone hold the sum of the intercept and epsilon, and leave the difference free.
-            hinges *= (problem.spread + self._built_for[1]) / (
-                problem.spread + hinges
-            )  # as the metric has it
-            coupling = self.centre.lopsidedness * hinges * design.mean
-            response = self._metrics[0].solve(coupling)
-            stiffness = max(hinges - float(coupling @ response), min(hinges, self._first_curvature) / 10)
-            width = (width - coupling @ function) / stiffness
-            function -= response * width
+            hinges *= (problem.spread + self._built_for[1]) / (problem.spread + hinges)
+            coupling, response = self.centre.lopsidedness * hinges, self._mean_response
+            stiffness = hinges - coupling**2 * float(design.mean @ response)
+            stiffness = max(stiffness, min(hinges, self._first_curvature) / 10)
+            width = (width - coupling * (design.mean @ function)) / stiffness
+            blas.daxpy(response, function, a=-coupling * width[0])
         return np.concatenate([function, width])

@@ -138,9 +138,8 @@ class Problem:
                 shift = min(max(best_shift(margins, caps, self.width_cost - far_mass), -least, -reach), reach)
             counted = margins
             if least < 0:
-                counted = self.loss.hinges(facts["residual"], np.maximum(facts["width"], 0), facts["weight"])[
-                    0
-                ]
+                floored = np.maximum(facts["width"], 0)
+                counted = self.loss.hinges(facts["residual"], floored, facts["weight"])[0]
             if least >= 0 or not far_mass or self.loss.learns_width_function:
                 objective += (
                     caps @ (np.maximum(margins - shift, 0) - np.maximum(counted, 0)) - far_mass * shift

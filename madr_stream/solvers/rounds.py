@@ -191,12 +191,13 @@ class Rounds:
         return len(self._history.gaps) == SETTLING_ROUNDS
 
     def _starts_with_asgd(self) -> bool:
-        design, limits = self._problem.design, self._limits
-        # With few rows for each column, or with dear features, a Newton step gains as much for less.
-        worthwhile = design.n_rows > max(2000 * design.size, 200_000) and design.features.kernel is None
+        limits, design, loss = self._limits, self._problem.design, self._problem.loss
+        # A Newton step gains as much for less with few rows for each column, with dear features, or where the
+        # squares, whose curvature is known, outweigh the hinges.
+        plenty = design.n_rows > max(2000 * design.size, 200_000) and design.features.kernel is None
+        hinged = loss.cap >= loss.curvature * design.y_deviation or loss.learns_width_function
         possible = limits.windows and limits.alone and limits.max_passes > 1
-        exact_already = design.gram_is_exact and not self._problem.loss.cap
-        return worthwhile and possible and design.gram is not None and not exact_already
+        return plenty and hinged and possible and design.gram is not None
 
     def _first_smoothing(self, theta: Array) -> tuple[float, float]:
         """The smoothing that the tolerance allows, or more if that leaves too few rows to shape the edge."""
