@@ -10,6 +10,7 @@ from sklearn.linear_model import SGDRegressor
 from madr_stream import MADRRegressor
 
 from .harness import duration, header, row, versus
+from .real_data import large_sets, rmse, split
 from .workloads import tall, wide
 
 HELD_OUT = 20_000
@@ -82,3 +83,21 @@ def run(scratch, real=None):
             behind = name == "wide" and peer_error > 1.01 * our_error
             tuned = tuned_sgd(chunks, held_out, eager, our_error) if behind else ("", "")
             row(*case, *versus(ours, peer), our_error, peer_error, *tuned)
+    if real:
+        accuracy(real)
+
+
+def accuracy(folder):
+    """Held-out RMSE after one sweep in chunks of 100 rows, as the change from `fit`."""
+    header("set", "fit", "shuffled", "in the file's order", "sorted by target")
+    for name, *rows in large_sets(folder):
+        (X, y), held_out = split(*rows)
+        whole, changes = rmse(MADRRegressor().fit(X, y).predict(held_out[0]), held_out[1]), []
+        for order in (
+            np.random.default_rng(0).permutation(len(y)),
+            np.arange(len(y)),
+            y.argsort(kind="stable"),
+        ):
+            chunks = [(X[order[i : i + 100]], y[order[i : i + 100]]) for i in range(0, len(y), 100)]
+            changes.append(f"{sweep(MADRRegressor(), chunks, held_out, False)[1] / whole - 1:+.1%}")
+        row(name, whole, *changes)

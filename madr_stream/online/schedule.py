@@ -10,6 +10,7 @@ from ..data.chunk import Chunk
 from ..features.moments import Moments
 
 CHANCE = 16  # squared standard errors; a smaller shift is no sign of order
+LEAST_SHIFT = 0.25  # squared deviations of the target; the tracker absorbs a smaller one, in any share
 SPREADING = 2.0  # the factor by which the target's variance may change
 
 
@@ -93,7 +94,7 @@ class Schedule:
         least = max(
             pace.drift * every.weight / recent.weight, CHANCE * (1 / recent.n_rows + 1 / earlier.n_rows)
         )
-        return shift * shift > least * variance
+        return shift * shift > max(least, LEAST_SHIFT) * variance
 
     def passed(self) -> "Schedule":
         """With the recent rows among the earlier."""
