@@ -5,6 +5,7 @@ import fcntl
 import os
 import subprocess
 import sys
+import zlib
 
 import h5py
 import numpy as np
@@ -12,7 +13,6 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from data_helpers import SMALL, read, read_all, rows, write
-from isal import isal_zlib
 from numpy.testing import assert_allclose, assert_array_equal
 
 from madr_stream.data import Schema, as_dataset, open_dataset
@@ -151,8 +151,8 @@ def test_a_type_that_is_not_numpys_is_converted(path):
 def test_each_chunk_is_decoded_once_a_pass(path, shape, monkeypatch):
     big = np.random.default_rng(0).integers(0, 256, (100_000, 4), np.uint8)
     write(path, None, {"chunks": shape, "compression": 1, "fletcher32": True}, X=big)
-    calls, decompress = [], isal_zlib.decompress
-    monkeypatch.setattr(isal_zlib, "decompress", lambda *a, **k: calls.append(1) or decompress(*a, **k))
+    calls, decompress = [], zlib.decompress
+    monkeypatch.setattr(zlib, "decompress", lambda *a, **k: calls.append(1) or decompress(*a, **k))
     with open_dataset(path) as dataset:
         assert_array_equal(np.vstack([chunk.values for chunk in dataset.chunks(50_000, threads=2)]), big)
     with h5py.File(path) as file:

@@ -8,6 +8,7 @@ import os
 import tempfile
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -18,7 +19,6 @@ from typing import IO, Any
 import h5py
 import numpy as np
 from h5py import h5z
-from isal import isal_zlib
 
 from .._core.checks import fletcher32, unshuffle
 from ..errors import DataError
@@ -207,7 +207,7 @@ class Tiled(Sliced):
             return self._slice(where)  # a writer may leave these unfiltered, which their mask does not show
         try:
             tile = self._unfilter(data, skipped).reshape(self._tile_shape[self._order])
-        except (isal_zlib.error, ValueError, RuntimeError) as error:  # type: ignore[misc]
+        except (zlib.error, ValueError, RuntimeError) as error:
             raise self._damaged(corner[0], error) from None
         return tile.T if self._transposed else tile
 
@@ -216,7 +216,7 @@ class Tiled(Sliced):
             if skipped >> position & 1:
                 continue
             if code == h5z.FILTER_DEFLATE:
-                data = isal_zlib.decompress(data, bufsize=self._tile_bytes + 8)
+                data = zlib.decompress(data, bufsize=self._tile_bytes + 8)
             elif code == h5z.FILTER_SHUFFLE:
                 planes, data = np.frombuffer(data, np.uint8), np.empty(len(data), np.uint8)
                 whole = len(data) - len(data) % self.dtype.itemsize

@@ -4,13 +4,13 @@ import importlib
 import math
 import os
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 
 from .._core.libsvm import PADDING
 from ..errors import BudgetError, DataError
@@ -18,7 +18,7 @@ from ..resources import MB, Resources
 from .threads import Result, in_turn
 
 LONGEST_LINE = 256 * MB
-COMPRESSIONS = {".gz": "isal.igzip", ".bz2": "bz2", ".xz": "lzma"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 NOT_TEXT = "this is not UTF-8 text; unpack the file, or save it again as UTF-8"
 _BLOCK = 1_000_000  # larger blocks leave the cache, and smaller ones spend their time changing threads
 _MOST_THREADS = 8  # reading and spooling go a block at a time, and cannot keep up with more
@@ -44,7 +44,7 @@ class Lines:
         self._cost = _GROWTH * (self._threads + 1)
         self._largest_size = resources.memory // (4 * self._cost)
         self._size = min(_BLOCK, self._largest_size)
-        self._damage: tuple[Any, ...] = (EOFError, OSError, isal_zlib.error)
+        self._damage: tuple[type[Exception], ...] = (EOFError, OSError, zlib.error)
         self._failure: tuple[type[Exception], str] | None = None
         self._stack = ExitStack()
         self._stream: Any = sys.stdin.buffer if path == "-" else self._stack.enter_context(self._open(path))
