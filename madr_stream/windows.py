@@ -24,8 +24,10 @@ def mixed_windows(
 ) -> Iterator[list[Chunk]]:
     """Every row once. A window takes at most `room` bytes, and is valid until the next is asked for."""
     # A well mixed window has many spans. Small ones are copied, or their huge pages would not fit.
-    span_bytes, overshoot = room / 64, MAPPED_OVERSHOOT * (4 if dataset.sparse else 2)
-    copied = span_bytes < overshoot
+    overshoot = MAPPED_OVERSHOOT * (4 if dataset.sparse else 2)
+    copied = room / 64 < overshoot
+    # Rows of one day, say, settle slowly if every pass parts them at the same place.
+    span_bytes = room / 64 * random.uniform(0.8, 1.2)
     row_bytes = dataset.nbytes / dataset.n_rows + 64
     spans = dataset.spans(int(span_bytes), max(int(span_bytes / row_bytes), 1))
     n_windows = math.ceil(len(spans) * (span_bytes + (0 if copied else overshoot)) / room)

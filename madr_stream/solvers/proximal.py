@@ -13,8 +13,9 @@ from .._core.dcd import move_centres
 from ..data.chunk import Array
 from .problem import Problem
 
-# The most that one column, and all of them, add to a typical row's norm, times the loss's stiffness.
-COLUMN_SHARE, ROW_SHARE = 0.005, 2.0
+# The most that the mean prediction, and all the columns, add to a typical row's norm, times the stiffness.
+LEVEL_SHARE, ROW_SHARE = 0.0025, 2.0
+COLUMN_PULL = 1 / 25  # of what all rows pull on it. More calms the rows' steps, but holds the centres back
 
 _PART = np.dtype([(name, "f8") for name in ("level_centre", "bias_dual")])
 
@@ -59,7 +60,7 @@ class Part:
         return level
 
     def take_duals(self, centred_row_sum: Array, dual_sum: float) -> float:
-        """Become the function of some dual values, given the sum of the rows times them. Returns its level."""
+        """Become the function of some duals, given the sum of the rows times them. Returns its level."""
         level_centre, bias_dual = self.scalars.item()
         self.coef[:] = self.metric * centred_row_sum
         self.coef[self._pulled] += self._lag * self.centres[0]
@@ -119,8 +120,7 @@ class Pulls:
             return cls(
                 n_shards**0.5 * stiffness / ROW_SHARE, n_shards**0.25 * curvature, 0.1 + hinges, hinges
             )
-        level = 2 * stiffness / COLUMN_SHARE
-        column = stiffness * min(1 / COLUMN_SHARE, n_rows / 20)
+        level, column = stiffness / LEVEL_SHARE, COLUMN_PULL * stiffness * n_rows
         return cls(stiffness / ROW_SHARE, column, min(level, (1 + hinges) / 10), min(level, hinges / 10))
 
     def ridge(self, variances: Array, prior: float) -> float:
