@@ -35,10 +35,6 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> Any:
-    return _blas().limit(limits=1, user_api="blas")
-
-
 class Passes:
     """Each chunk goes to a fixed thread and sums merge in a fixed order, so that results repeat."""
 
@@ -60,7 +56,7 @@ class Passes:
 
     def __enter__(self) -> "Passes":
         # Our threads call BLAS, whose own threads would only compete with them.
-        self._exits.enter_context(one_blas_thread())
+        self._exits.enter_context(_blas().limit(limits=1, user_api="blas"))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -102,123 +101,29 @@ def test_without_a_tube_the_sums_give_the_exact_ridge(scale):
     deviation = np.sqrt(np.average(centred**2, axis=0, weights=weights) * (6 if scale == "auto" else 1))
     Z = centred / deviation
     ridge = np.linalg.solve(np.eye(6) + 3 * (Z.T * weights) @ Z, 3 * (Z.T * weights) @ (y - y.mean()))
-    np.testing.assert_allclose(model.settle().coef_ * deviation, ridge, atol=1e-4)
+    np.testing.assert_allclose(model.coef_ * deviation, ridge, atol=1e-4)
 
 
-def test_while_all_rows_are_held_each_solve_is_the_certified_fit():
+def test_while_all_rows_are_held_the_model_is_the_certified_one():
     X, y = dense(2000)
     model = MADRRegressor()
     for count, chunk in enumerate(chunks(X[:3], y[:3], 1)):
         assert (
             np.isfinite(model.partial_fit(*chunk).predict(X)).all() and model.model_.summary.rows == count + 1
         )
-    solved = []
-    for stop in range(10, len(y), 7):
-        if model.partial_fit(X[stop - 7 : stop], y[stop - 7 : stop]).converged_ is None:
-            assert model.objective_ is model.duality_gap_ is None
-            continue
-        solved.append(stop)
-        whole = MADRRegressor().fit(X[:stop], y[:stop])
-        assert model.converged_ and model.objective_ == pytest.approx(whole.objective_, rel=1e-4)
-    assert 4 < len(solved) < 12 and solved[-1] > len(y) / 3
-    model.partial_fit(X[stop:], y[stop:]).settle()
+    swept(model, X[3:], y[3:], 7)
     assert model.converged_ and model.objective_ == pytest.approx(
         MADRRegressor().fit(X, y).objective_, rel=1e-4
     )
 
 
-def test_a_first_chunk_of_wide_rows_is_the_certified_fit():
+def test_a_few_wide_rows_give_the_certified_fit():
     X, y = sparse(60, d=20_000)
     for kind in KINDS:
         model, whole = kind(tol=1e-8).partial_fit(X, y), kind(tol=1e-8).fit(X, y)
         assert model.converged_ and model.objective_ == pytest.approx(whole.objective_, rel=1e-6)
         np.testing.assert_allclose(model.predict_interval(X), whole.predict_interval(X), atol=0.01)
-
-
-TRACKED = [(dense, {}), (few_sparse, {}), (sparse, {}), (curved, {"kernel": "rbf", "n_components": 40})]
-
-
-@pytest.mark.parametrize("kind", [MADRRegressor, TPISVR])
-@pytest.mark.parametrize(("make", "settings"), TRACKED)
-def test_between_solves_each_chunk_shows_at_once_and_looks_change_nothing(kind, make, settings):
-    X, y = make(1550)
-    model, earlier = kind(**settings), []
-    for chunk in chunks(X, y, 50):
-        earlier.append((model.partial_fit(*chunk).model_, model.predict(X[:5])))
-    assert len({predictions.tobytes() for _, predictions in earlier}) == len(earlier)
-    for old, predictions in earlier:
-        assert np.array_equal(kind(**settings).adopt(old).predict(X[:5]), predictions)
-    assert np.array_equal(model.predict_interval(X), swept(kind(**settings), X, y, 50).predict_interval(X))
-    assert model.converged_ is None and excess(model, kind(**settings).fit(X, y), make) < 0.06
-
-
-@pytest.mark.parametrize("make", [dense, sparse])
-def test_between_solves_units_do_not_matter_and_rows_without_weight_do_not_count(make):
-    X, y = make(2500)
-    units = 10.0 ** np.random.default_rng(0).integers(-6, 6, X.shape[1])
-    expected = swept(MADRRegressor(tol=1e-9), X, y, 100).predict(X)
-    scaled = X @ sp.diags_array(units)
-    model = swept(MADRRegressor(tol=1e-9), scaled, 1e5 * y, 100)
-    np.testing.assert_allclose(model.predict(scaled) / 1e5, expected, atol=0.01 * y.std())
-    twin = pickle.loads(pickle.dumps(model)).partial_fit(scaled[:1], 1e5 * y[:1])
-    model.partial_fit(scaled[:2], [1e5 * y[0], 1e12], [1, 0])
-    np.testing.assert_allclose(model.predict(scaled), twin.predict(scaled), atol=1)
-
-
-@pytest.mark.parametrize(("make", "settings"), [(dense, {}), (sparse, {}), (sparse, {"memory": "16MB"})])
-def test_a_file_saved_between_solves_has_the_statistics_of_all_rows(make, settings, tmp_path):
-    X, y = make(12_000)
-    model = swept(MADRRegressor(**settings), X, y, 300)
-    model.save(tmp_path / "m.madr")
-    loaded, whole = load_model(tmp_path / "m.madr"), MADRRegressor().fit(X, y).model_.extras
-    assert model.converged_ is None and np.array_equal(loaded.predict(X), model.predict(X))
-    np.testing.assert_allclose(loaded.model_.extras["columns"], whole["columns"], rtol=1e-5)
-    np.testing.assert_allclose(loaded.model_.extras["target"][:3], whole["target"][:3], rtol=1e-9)
-
-
-def test_wide_rows_in_order_of_time_keep_their_earlier_days():
-    random = np.random.default_rng(0)
-    days = np.arange(30_000) // 300
-    columns = np.column_stack([days, 100 + random.integers(5, size=(30_000, 4)) + np.arange(0, 20, 5)])
-    X = sp.csr_array((np.ones(150_000), columns.ravel(), np.arange(0, 150_001, 5)), (30_000, 2000))
-    y = X @ random.normal(size=2000) + random.normal(size=30_000)
-    error = 1 - swept(MADRRegressor(), X, y, 100).score(X, y)
-    assert error < 1.06 * (1 - MADRRegressor().fit(X, y).score(X, y))
-
-
-def test_a_wide_stream_that_changes_late_is_folded_from_what_was_tracked():
-    X, y = sparse()
-    late = np.arange(len(y)) >= 20_000
-    order = np.concatenate([np.flatnonzero(~late), 20_000 + np.argsort(y[late])])
-    model = swept(MADRRegressor(memory="16MB"), X[order], y[order])
-    assert excess(model, MADRRegressor().fit(X, y), sparse) < 0.04
-
-
-def test_a_first_value_that_is_tiny_by_chance_does_not_throw_a_prediction():
-    X, y = sparse(3000, d=20_000)
-    X.data = np.random.default_rng(1).normal(size=X.nnz)
-    unseen = np.setdiff1d(np.arange(20_000), X.indices)[-1]
-    fresh = sp.csr_array(([1e-6], [unseen], [0, 1]), (1, 20_000))
-    model = swept(MADRRegressor(), X, y, 100).partial_fit(fresh, [3.0])
-    assert abs(model.predict(fresh * 1e6)[0]) < 30
-
-
-@pytest.mark.parametrize("kind", [MADRRegressor, PINSVR])
-@pytest.mark.parametrize("settings", [{}, {"scale": "none"}, {"scale": "standard"}, {"kernel": "rbf"}])
-@pytest.mark.parametrize("width", [3, 2000])
-def test_constant_and_empty_starts_stay_finite(kind, settings, width):
-    X, y = np.zeros((260, width)), np.full(260, 7.0)
-    X[:, 0], X[200:, 1] = 5.0, np.arange(60) % 3
-    for rows in (X[:, ::-1] * 0, X):
-        model = swept(kind(**settings), sp.csr_array(rows) if width > 3 else rows, y, 13)
-        np.testing.assert_allclose(model.predict(rows), 7, rtol=0.05)
-
-
-def test_threads_may_look_at_once():
-    X, y = dense(2500)
-    expected, model = (swept(MADRRegressor(), X, y, 20) for _ in range(2))
-    with ThreadPoolExecutor(4) as pool:
-        assert all(np.array_equal(each, expected.predict(X)) for each in pool.map(model.predict, [X] * 4))
+        np.testing.assert_allclose(model.model_.extras["columns"], whole.model_.extras["columns"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -124,14 +124,6 @@ class Estimator(Regressor):
                 self._stream = stream
         return self
 
-    def settle(self) -> Self:
-        """After `partial_fit`, solve for the rows that have only been tracked since the last solve."""
-        if self._stream is not None:
-            self._stream.settle()
-            self._forget(self._stream.schema)
-        self.fitted_model()
-        return self
-
     def fit_dataset(self, dataset: Dataset, monitor: Monitor) -> Self:
         recipe, start = self.recipe(), getattr(self, "model_", None) if self.warm_start else None
         checkpoint = None
@@ -174,8 +166,7 @@ class Estimator(Regressor):
         return self.evaluate(X, y, sample_weight, client=client)["r2"]
 
     def save(self, path: Path) -> None:
-        model = self.fitted_model()
-        save_model(self._stream.with_recap(model) if self._stream else model, path)
+        save_model(self.fitted_model(), path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._stream is not None or "model_" in vars(self)

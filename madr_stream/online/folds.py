@@ -37,10 +37,6 @@ FOLD_PASSES = 12
 ANCHOR_STIFFNESS = 10  # against that of the earlier rows
 
 
-def kept_count(row_bytes: float, resources: Resources) -> int:
-    return max(int(KEPT_SHARE * BUFFER_SHARE * resources.memory / row_bytes), 16)
-
-
 @dataclass(frozen=True, eq=False)
 class Folds(Digest):
     @staticmethod
@@ -58,8 +54,8 @@ class Folds(Digest):
     def absorbed(self, chunks: Sequence[Chunk], recipe: Recipe, resources: Resources) -> Self:
         with passes_over(chunks, resources) as passes:
             survey = take_survey(passes, recipe.features)
-        size = kept_count(passes.nbytes / passes.n_rows, resources)
-        new = self.counting(chunks, survey.moments[0], size, recipe)
+        size = KEPT_SHARE * self.capacity(passes.nbytes / passes.n_rows, self.schema, recipe, resources)
+        new = self.counting(chunks, survey.moments[0], int(size), recipe)
         model = new.corrected(self._correction(chunks, survey, new, recipe, resources))
         if recipe.losses[0].learns_epsilon and recipe.level:
             # The stand-ins knew only the old tube. The reservoir has real residuals.
@@ -71,13 +67,13 @@ class Folds(Digest):
         return replace(new, base=model)
 
     def model(self, recipe: Recipe, resources: Resources) -> Model:
-        return self.recap().attached_to(self._model())
+        return self._recap().attached_to(self._model())
 
     def _model(self) -> Model:
         assert self.base is not None
         return self.base
 
-    def recap(self) -> Recap:
+    def _recap(self) -> Recap:
         return Recap.of(self._model(), self.columns, self.target, self.reservoir.sample.rows, None)
 
     def _correction(
@@ -91,14 +87,14 @@ class Folds(Digest):
         sample = with_total_weight(self.residuals(head(survey.sample, SOLVER_SAMPLE_ROWS)), target.weight)
         anchor = np.zeros(self.schema.n_features + 1)
         if self.base is not None:
-            recap, loss = self.recap(), recipe.losses[0]
+            recap, loss = self._recap(), recipe.losses[0]
             past = self.residuals(paired(self.kept_rows(), self.base, recap, recipe.features.seed))
             some = past.slice(0, min(past.n_rows, SOLVER_SAMPLE_ROWS))
             rows, sample = [past, *rows], concatenate([with_total_weight(some, self.target.weight), sample])
             with passes_over([past], resources) as passes:
                 seen = passes.run([MomentsJob(self.schema.n_features, None)])[0][0]
             # A hinge curves by the density of residuals at the tube's edge. Those of unseen rows are honest.
-            unseen = target_moments(rows[1:])
+            unseen = _target_moments(rows[1:])
             noise = max(
                 recap.noise, np.hypot(unseen.mean[0], unseen.variance[0] ** 0.5), 0.05 * scaling.y_scale
             )
@@ -112,7 +108,7 @@ class Folds(Digest):
         with passes_over(rows, resources) as passes:
             shape = passes.n_rows, passes.n_values / passes.n_rows, passes.sparse
             design = Design(
-                features, scaling, None, *shape, target_moments(rows), columns, sample, recipe.features.seed
+                features, scaling, None, *shape, _target_moments(rows), columns, sample, recipe.features.seed
             )
             problems = [
                 AnchoredProblem(design, make_problem(design, loss).loss, tilt, anchor)
@@ -124,7 +120,7 @@ class Folds(Digest):
             return assemble(recipe, self.schema, Prepared(passes, [design], features), problems, statuses)
 
 
-def target_moments(chunks: Sequence[Chunk]) -> Moments:
+def _target_moments(chunks: Sequence[Chunk]) -> Moments:
     sums = MomentSums(1)
     for chunk in chunks:
         sums.add_target(chunk)
