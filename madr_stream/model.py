@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,10 @@ class Model:
         """Predictions; or with `interval`, rows of (prediction, lower, upper). Dropped rows get NaN."""
         if interval:
             prediction, half_gap, below, above = self._evaluate(chunk, *self._interval_terms)
-            lower, upper = (
-                prediction - self.band.reach(half_gap, below),
-                prediction + self.band.reach(half_gap, above),
-            )
-            result = np.column_stack([prediction, lower, upper])
+            result = np.empty((3, chunk.n_rows)).T  # each column is contiguous
+            result[:, 0] = prediction
+            np.subtract(prediction, self.band.reach(half_gap, below), out=result[:, 1])
+            np.add(prediction, self.band.reach(half_gap, above), out=result[:, 2])
         else:
             (result,) = self._evaluate(chunk, *self._prediction_terms)
         if chunk.dropped is not None:
@@ -104,7 +104,10 @@ class Model:
         ):
             raise NotFinite
         remaining = iter(products)
-        return [each.intercept + (0 if each.coef is None else next(remaining)) for each in functions]
+        return [
+            each.intercept if each.coef is None else iadd(next(remaining), each.intercept)
+            for each in functions
+        ]
 
 
 def _stacked(functions: list[Linear]) -> tuple[list[Linear], Array]:

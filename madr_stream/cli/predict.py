@@ -99,6 +99,8 @@ class _Writer:
         """Each chunk's rows of results, in order, encoded on the thread that predicted them."""
         model, interval, width = self._model, self._interval, len(self._columns)
         return self._passes.map(
-            lambda chunk: encode(model.predict_chunk(chunk, interval).reshape(-1, width)),
+            lambda chunk: encode(
+                np.ascontiguousarray(model.predict_chunk(chunk, interval)).reshape(-1, width)
+            ),
             model.row_cost + number_cost * width,
         )
