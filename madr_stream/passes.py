@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -35,6 +36,15 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    """Threads that outlive a job, since starting one can cost more than a prediction."""
+    return ThreadPoolExecutor(count, thread_name_prefix="madr-stream")
+
+
+os.register_at_fork(after_in_child=_helpers.cache_clear)
+
+
 class Passes:
     """Each chunk goes to a fixed thread and sums merge in a fixed order, so that results repeat."""
 
@@ -47,7 +57,6 @@ class Passes:
         self.n_values, self.nbytes, self.sparse = dataset.n_values, dataset.nbytes, dataset.sparse
         self.on_rows = on_rows  # called from any thread with the number of rows just done
         self.resident = dataset.nbytes <= DATA_SHARE * resources.memory
-        self._pool = ThreadPoolExecutor(max(resources.threads - 1, 1))
         self._stopping = threading.Event()
         self._read: Callable[[Span], Chunk] = dataset.read
         self._window: list[Chunk] = []
@@ -61,7 +70,6 @@ class Passes:
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
-        self._pool.shutdown()
         self._exits.close()
 
     def viewed(self, change: Callable[[Chunk], Chunk]) -> "Passes":
@@ -84,14 +92,16 @@ class Passes:
                 self._stopping.set()
                 raise
 
-        helpers = [self._pool.submit(work) for _ in range(min(self.resources.threads, len(tasks)) - 1)]
+        spare = self.resources.threads - 1
+        helpers = [_helpers(spare).submit(work) for _ in range(min(spare, len(tasks) - 1))]
         try:
             work()
             for helper in helpers:
-                helper.result()
+                if not helper.cancel():  # another job may have held the threads all along
+                    helper.result()
         except BaseException:
             self._stopping.set()
-            wait(helpers)
+            wait([helper for helper in helpers if not helper.cancel()])
             raise
         return results
 

@@ -1,5 +1,8 @@
 """Properties of a fit: what must not change the model, and data that must not break it."""
 
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -262,3 +265,18 @@ def test_a_bad_value_is_located(layout):
     X[20_123, 3] = 1e200
     with pytest.raises(ValueError, match="too large"):
         MADRRegressor().fit(layout(X), y)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_fits_share_their_threads_and_survive_a_fork():
+    X, y = awkward(100_000)
+
+    def coef(_=None):
+        return MADRRegressor(n_jobs=2).fit(X, y).coef_
+
+    expected = coef()
+    with ThreadPoolExecutor(3) as pool:
+        assert all(np.array_equal(each, expected) for each in pool.map(coef, range(6)))
+    if (child := os.fork()) == 0:
+        os._exit(not np.array_equal(coef(), expected) or threading.active_count() != 2)
+    assert os.waitpid(child, 0)[1] == 0
