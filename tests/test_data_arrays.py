@@ -110,6 +110,10 @@ def test_a_spool_is_the_same_wherever_it_outgrows_its_room(room):
                 assert_array_equal(found, expected)
 
 
+def test_an_empty_frame_of_nullable_columns_is_an_empty_chunk():
+    assert as_chunk(pd.DataFrame(X).astype("Float64")[:0])[0].values.shape == (0, 3)
+
+
 def test_frames_are_matched_by_name():
     frame = pd.DataFrame(X, columns=list("abc"))
     schema = Schema.from_dict(as_chunk(frame)[1].to_dict())

@@ -1,9 +1,9 @@
-"""The compiled checks, against plain NumPy on random input."""
+"""The compiled checks and changes of layout, against plain NumPy on random input."""
 
 import numpy as np
 import pytest
 
-from madr_stream._core import checks
+from madr_stream._core import checks, layout
 
 
 def test_csr_checks_agree_with_numpy():
@@ -52,8 +52,14 @@ def test_changes_of_layout_agree_with_numpy():
         ]
         parts.append(np.rec.fromarrays([np.ones(n, "u1"), rng.random(n)]).f1)  # not aligned
         out = np.zeros((n, d + 7), rng.choice(["f4", "f8"]))
-        checks.copy_columns(parts, out[:, 1:-1])
+        layout.copy_columns(parts, out[:, 1:-1])
         assert np.array_equal(out, np.column_stack([np.zeros(n), *parts, np.zeros(n)]).astype(out.dtype))
         planes, out = rng.integers(0, 256, (d, n), np.uint8), np.empty(n * d, np.uint8)
-        checks.unshuffle(planes.ravel(), out, d)
+        layout.unshuffle(planes.ravel(), out, d)
         assert np.array_equal(out, planes.T.ravel())
+
+
+def test_any_byte_but_zero_is_a_true_boolean():
+    flags, out = np.array([[0, 1, 255], [2, 0, 128]], np.uint8).view(bool).T, np.empty((3, 2))
+    layout.copy_columns([flags], out)
+    assert out.tolist() == [[0, 1], [1, 0], [1, 1]]

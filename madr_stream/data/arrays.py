@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import copy_columns, first_not_finite
+from .._core.checks import first_not_finite
+from .._core.layout import copy_columns
 from ..errors import DataError
 from ..resources import Resources
 from .chunk import Array, Chunk

@@ -20,7 +20,8 @@ import h5py
 import numpy as np
 from h5py import h5z
 
-from .._core.checks import fletcher32, unshuffle
+from .._core.checks import fletcher32
+from .._core.layout import unshuffle
 from ..errors import DataError
 from ..resources import Resources
 from .chunk import Array

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import Mapping, copy_columns, drop_pages, fetch_pages
+from .._core.layout import copy_columns
+from .._core.pages import Mapping, drop_pages, fetch_pages
 from ..resources import MB
 from .chunk import Array
 
