@@ -19,7 +19,8 @@ from .solvers.design import Design, Gram, dense_features
 from .solvers.jobs import Summed, scramble
 from .solvers.scratch import release
 
-FORMAT = b"madr-stream checkpoint 1\n"
+# The number must rise when the state changes its meaning, as with other proximal terms: no bound would hold.
+FORMAT = b"madr-stream checkpoint 2\n"
 # A run may resume with other values of these, which leave the problem as it is.
 FREE_PARAMETERS = ("memory", "n_jobs", "verbose", "warm_start", "tol", "max_passes")
 _SCALARS = ("objective", "lower_bound", "passes", "rounds")
@@ -138,7 +139,8 @@ class Checkpoint:
                     offset += self._arrays[name].nbytes
             except (ValueError, TypeError):
                 raise ParameterError(
-                    f"{self._path} exists and is not a whole checkpoint; remove it, or choose another name"
+                    f"{self._path} exists and is not a whole checkpoint of this release; "
+                    "remove it, or choose another name"
                 ) from None
         old, new = self._saved["settings"], self._identity["settings"]
         if changed := [f"{name}={old.get(name)!r}" for name in new if old.get(name) != new[name]]:

@@ -104,3 +104,11 @@ def test_a_checkpoint_replaces_no_other_file(tmp_path, capsys):
         assert main(["train", str(data), "-o", str(tmp_path / "m.madr"), "--checkpoint", str(path)]) == 2
         assert "checkpoint" in capsys.readouterr().err
     assert (data.read_text(), notes.read_text()) == ("1 1:1\n2 1:3\n", "mine")
+
+
+def test_a_checkpoint_whose_duals_mean_something_else_is_refused(tmp_path):
+    X, y = np.eye(3), np.arange(3.0)
+    model = MADRRegressor(checkpoint=(path := tmp_path / "state")).fit(X, y)
+    path.write_bytes(b"madr-stream checkpoint 1\n" + path.read_bytes().split(b"\n", 1)[1])
+    with pytest.raises(ValueError, match="of this release"):
+        model.fit(X, y)
