@@ -20,6 +20,7 @@ from .solvers.sketch import sketch_size
 DEFAULT_PASSES = {"asgd": 5, "dcd": 5000}
 TYPICAL_SWEEPS = 12  # that DCD over all rows needs
 LEADING_SWEEPS = 4  # what rounds may cost before DCD goes on from them
+FEWEST_LED_PASSES = 12  # with fewer allowed, sweeps make better use of them all
 WINDOW_FACTOR = 2.5  # on the cost of a sweep, if the rows do not all fit in memory
 AVERAGING_SWEEPS = 30  # that a Gram matrix is worth to ASGD, whose passes are fixed
 
@@ -128,10 +129,10 @@ def _by_sweeps(problem: Problem, status: Status, limits: Limits, most_sweeps: fl
     likely_to_finish = problem.loss.curvature and sketch_size(problem.design, limits.memory)
     worth = LEADING_SWEEPS * (5 if likely_to_finish else 1) * per_sweep
     lead = int(min(worth, limits.max_passes / 4)) if per_sweep >= 3 else 0
-    lead = max(lead, status.theta is not None and limits.max_passes > 2)
+    lead = max(lead, int(status.theta is not None)) if limits.max_passes >= FEWEST_LED_PASSES else 0
     if status.passes < lead and (status.rounds or not status.arrays):
         yield from Rounds(problem, status, replace(limits, max_passes=lead, settled=0.0)).run()
-    if not status.within(limits.tol):
+    if not status.within(limits.tol) and (status.passes < limits.max_passes or status.objective is None):
         solver = RowSolver if limits.windows else ShardedRowSolver
         yield from solver(problem, status, limits).run(int(min(limits.max_passes, lead + most_sweeps)))
 

@@ -21,6 +21,7 @@ def seedings(monkeypatch):
     seen, merge = [], Seeding.merge
     monkeypatch.setattr(training, "matrix_bytes", lambda *_: np.inf)
     monkeypatch.setattr(training, "LEADING_SWEEPS", 1)
+    monkeypatch.setattr(training, "FEWEST_LED_PASSES", 0)
     monkeypatch.setattr(training, "_rounds_worth_a_sweep", lambda *_: 3)
     monkeypatch.setattr(Seeding, "merge", lambda job, results: seen.append(job) or merge(job, results))
     return seen
@@ -81,3 +82,20 @@ def test_a_warm_start_saves_passes():
     warm = MADRRegressor(lambda1=5, lambda2=5, C=0.9, warm_start=True).fit(X, y).set_params(C=1).fit(X, y)
     assert warm.converged_ and warm.n_passes_ < cold.n_passes_
     assert warm.objective_ == pytest.approx(cold.objective_, rel=1e-4)
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1e9, 40), (-1, 40), (-1, 3)])
+def test_a_useless_warm_start_does_no_harm(factor, passes):
+    X, y = wide()
+    cold = MADRRegressor(C=0, max_passes=passes).fit(X, y)
+    warm = MADRRegressor(C=0, max_passes=passes, warm_start=True).fit(X, factor * y).fit(X, y)
+    assert warm.n_passes_ <= cold.n_passes_ + 1
+    assert warm.objective_ == pytest.approx(cold.objective_, rel=1e-4)
+
+
+def test_a_resumed_run_with_no_passes_left_takes_none(seedings, tmp_path):
+    X, y = wide(1000, 3000)
+    model = MADRRegressor(checkpoint=tmp_path / "state")
+    with as_dataset(X, y, resources=model.resources()) as dataset, pytest.raises(KeyboardInterrupt):
+        model.fit_dataset(dataset, StopAfter(2))
+    assert model.set_params(max_passes=2).fit(X, y).n_passes_ == 2 and not seedings

@@ -107,7 +107,9 @@ class RowSolver(Windowed):
                 f"scalars{number}": part.scalars.reshape(1),
             }
         if status.rounds:
-            yield from self._seed(np.asarray(status.theta), status.rounds["history"]["smoothing"])
+            # A model that is worse than none would only lead the duals astray, and cost the bound its digits.
+            if status.objective is not None and status.objective < self._problem.objective_at_zero:
+                yield from self._seed(np.asarray(status.theta), status.rounds["history"]["smoothing"])
         elif status.arrays:
             for name, array in state.items():
                 copy_in_parts(status.arrays[name], array)
