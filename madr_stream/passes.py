@@ -36,13 +36,15 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-@cache
+_caller = threading.local()
+os.register_at_fork(after_in_child=lambda: vars(_caller).clear())
+
+
 def _helpers(count: int) -> ThreadPoolExecutor:
-    """Threads that outlive a job, since starting one can cost more than a prediction."""
-    return ThreadPoolExecutor(count, thread_name_prefix="madr-stream")
-
-
-os.register_at_fork(after_in_child=_helpers.cache_clear)
+    """The calling thread's own. They outlive a job, since starting one can cost more than a prediction."""
+    if getattr(_caller, "count", 0) != count:
+        _caller.count, _caller.helpers = count, ThreadPoolExecutor(count, thread_name_prefix="madr-stream")
+    return _caller.helpers
 
 
 class Passes:
@@ -97,7 +99,7 @@ class Passes:
         try:
             work()
             for helper in helpers:
-                if not helper.cancel():  # another job may have held the threads all along
+                if not helper.cancel():  # one that has not begun would find nothing to do
                     helper.result()
         except BaseException:
             self._stopping.set()

@@ -11,6 +11,9 @@ import reference
 import scipy.sparse as sp
 
 from madr_stream import PINSVR, TPISVR, ConvergenceWarning, MADRRegressor, TwinSVR
+from madr_stream.data import as_dataset
+from madr_stream.passes import Passes
+from madr_stream.resources import Resources
 from madr_stream.solvers import rounds
 from madr_stream.solvers.base import Status
 from madr_stream.solvers.problem import Candidate
@@ -65,6 +68,15 @@ def wide(n=3000, d=20_000, seed=0):
     X = sp.csr_matrix((random.random(n * 12) + 0.5, columns.ravel(), np.arange(0, 12 * n + 1, 12)), (n, d))
     X.sum_duplicates()
     return X, X @ random.normal(size=d) + random.normal(size=n)
+
+
+def test_weights_may_decay_to_nothing():
+    X, y = wide()
+    weights = 0.75 ** np.arange(len(y))  # through numbers too small to invert
+    model, cut = (
+        MADRRegressor(max_passes=50).fit(X, y, each) for each in (weights, weights * (weights > 1e-200))
+    )
+    assert model.converged_ and model.objective_ == pytest.approx(cut.objective_, rel=1e-4)
 
 
 def test_a_wide_model_ignores_a_timestamp_and_units():
@@ -268,7 +280,7 @@ def test_a_bad_value_is_located(layout):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_fits_share_their_threads_and_survive_a_fork():
+def test_fits_run_side_by_side_and_survive_a_fork():
     X, y = awkward(100_000)
 
     def coef(_=None):
@@ -280,3 +292,14 @@ def test_fits_share_their_threads_and_survive_a_fork():
     if (child := os.fork()) == 0:
         os._exit(not np.array_equal(coef(), expected) or threading.active_count() != 2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_callers_do_not_wait_for_each_others_threads():
+    resources, all_four = Resources(threads=2), threading.Barrier(4, timeout=10)
+
+    def meet(_):
+        with as_dataset(np.ones((2, 1)), np.ones(2), resources=resources) as dataset:
+            return Passes(dataset, resources).in_parallel([all_four.wait] * 2)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(np.ravel(list(pool.map(meet, range(2))))) == [0, 1, 2, 3]

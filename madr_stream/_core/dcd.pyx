@@ -184,7 +184,7 @@ cdef inline void shuffle(int64_t* order, Py_ssize_t count, uint64_t seed) noexce
 
 cdef inline Py_ssize_t usual_length(const Block* block) noexcept nogil:
     if block.indptr:
-        return block.indptr[block.n_rows] // block.n_rows + 1
+        return min(block.indptr[block.n_rows] // block.n_rows + 1, 1024)  # other blocks' rows may be short
     return min(block.n_columns, 128)  # the processor follows a long row by itself
 
 
@@ -224,7 +224,7 @@ cdef multiversioned visit(State* function, State* width, const int64_t* starts, 
     cdef Py_ssize_t position, chunk, row, count = progress.active, kept = 0, moved = 0, moving
     cdef Py_ssize_t length = usual_length(f.blocks), ahead = min(max(VALUES_AHEAD // length, 3), 16)
     cdef double centred, residual, half_width, old, new, cap_above, cap_below, stiffness, give, square_step
-    cdef double norm, width_norm, reach, side, margin, step, floor, floor_step, imbalance
+    cdef double norm, width_norm, reach, side, margin, step, floor, floor_step, imbalance, softness
     cdef double violation = 0, slack = 0, dual = 0, mass = 0, gain = 0
     cdef double only_side = HUGE * ((above > 0) - (below > 0))
     cdef Record *record
@@ -268,8 +268,9 @@ cdef multiversioned visit(State* function, State* width, const int64_t* starts, 
             imbalance = stiffness * centred - record.square_dual
             step = give * (imbalance + step)
             square_step = step - (new - old)
-            slack += imbalance * imbalance * (0.5 / stiffness)
-            gain -= square_step * (2 * record.square_dual + square_step) * (0.5 / stiffness)
+            softness = 0.5 / larger(stiffness, 1e-300)  # a weight may be too small to invert
+            slack += imbalance * imbalance * softness
+            gain -= square_step * (2 * record.square_dual + square_step) * softness
             record.square_dual += square_step
         if curvature > 0 or moving:
             add(&f, &f.blocks[chunk], row, record, step)
