@@ -17,9 +17,10 @@ from .errors import DataError
 from .features.mapping import FeatureMap
 from .features.scaling import Scaling
 from .model import Band, Model
-from .passes import DATA_SHARE, Passes
+from .passes import Passes
 from .preparation import Prepared, matrix_bytes, take_survey
 from .recipe import Recipe
+from .resources import DATA_SHARE
 from .solvers.design import FLOP_COST, Design, dense_features
 from .solvers.evaluation import Evaluation
 from .solvers.jobs import Summed, selected

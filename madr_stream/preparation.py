@@ -18,8 +18,8 @@ from .features.landmarks import FEWEST_ROWS_PER_MEAN, choose_landmarks
 from .features.mapping import FeatureMap
 from .features.moments import Moments
 from .features.scaling import Scaling
-from .passes import DATA_SHARE, Passes, spare_memory
-from .resources import Resources
+from .passes import Passes, spare_memory
+from .resources import DATA_SHARE, Resources
 from .solvers.design import Design
 from .solvers.jobs import Selection, Summed
 from .solvers.survey import MomentsJob, Sample, SampleJob

@@ -18,8 +18,7 @@ from ..data import ReadOptions, Schema, Span
 from ..data.files import for_later_files, path_list, vector_files
 from ..data.selection import common_schema
 from ..errors import DataError
-from ..passes import DATA_SHARE
-from ..resources import Resources
+from ..resources import DATA_SHARE, Resources
 from .blocks import row_blocks
 from .dataset import ClusterDataset, Remote, gather, submit
 from .parts import BlockPart, FilePart, Layout, Opened, Reading

@@ -17,11 +17,10 @@ from ..features.mapping import FeatureMap
 from ..features.moments import Moments
 from ..features.scaling import Scaling
 from ..model import Model
-from ..passes import DATA_SHARE
 from ..preparation import Prepared, Survey, make_kernel, matrix_bytes, require_memory
 from ..recap import Recap
 from ..recipe import Recipe
-from ..resources import Resources
+from ..resources import DATA_SHARE, Resources
 from ..solvers.base import Status
 from ..solvers.design import FLOP_COST, Design
 from ..solvers.survey import GramJob, MomentsJob

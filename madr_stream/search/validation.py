@@ -16,7 +16,7 @@ from ..data.chunk import Array
 from ..fitting import fit_model
 from ..leave_one_out import leave_one_out
 from ..objective import Loss
-from ..passes import DATA_SHARE, Passes
+from ..passes import Passes
 from ..preparation import (
     COLUMN_BYTES,
     THREAD_COLUMN_BYTES,
@@ -28,6 +28,7 @@ from ..preparation import (
 )
 from ..progress import Monitor
 from ..recipe import Recipe
+from ..resources import DATA_SHARE
 from ..solvers.base import Status
 from ..solvers.design import Design
 from ..solvers.keeping import kept_row_bytes
