@@ -34,7 +34,9 @@ def read(tmp_path):
         source = open_table(str(path), ReadOptions(**options), model, resources)
         rows = source.read(0, source.n_rows)
         y, weights = (None if part is None else part.tolist() for part in (rows.y, rows.weights))
-        return SimpleNamespace(X=rows.values.tolist(), y=y, weights=weights, schema=source.schema)
+        return SimpleNamespace(
+            X=rows.values.tolist(), y=y, weights=weights, schema=source.schema, source=source
+        )
 
     return read
 
@@ -221,6 +223,12 @@ def test_damaged_files(read, tmp_path):
 def test_too_many_columns_for_the_memory(read):
     with pytest.raises(BudgetError, match="reading 2,000 columns of text needs memory=41MB"):
         read("1," * 1999 + "1\n", resources=Resources(16 * MB))
+
+
+@pytest.mark.parametrize(("megabytes", "place"), [(41, "a temporary file"), (100, "memory")])
+def test_rows_stay_in_memory_only_beside_what_their_columns_need(read, megabytes, place):
+    text = ("1," * 1999 + "1\n") * 100
+    assert place in read(text, resources=Resources(megabytes * MB).with_room()).source.access
 
 
 @pytest.mark.parametrize("resources", [SMALL_BLOCKS, Resources()])

@@ -86,7 +86,7 @@ def _starting() -> Iterator[None]:
     try:
         import numpy
 
-        # SciPy takes all of NumPy's names, and loading these two is a quarter of our start-up.
+        # SciPy takes all of NumPy's names, and loading these two adds a tenth or more to our start-up.
         for name in ("f2py", "testing"):
             _load_on_first_use(numpy, name)
         yield

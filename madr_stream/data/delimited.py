@@ -28,34 +28,39 @@ _COLUMN_BYTES = 14_000  # what Arrow sets up for each column of each block
 def read_delimited(path: str, options: ReadOptions, model: Schema | None, resources: Resources) -> Source:
     # After freeing this much at once, glibc keeps the pages of Arrow's buffers from one block to the next.
     np.empty(resources.chunk_bytes // 2, np.uint8)
-    with Lines(path, resources, quoted=True) as lines, Spool(resources.room) as spool:
-
-        def keep(parsed: tuple[Chunk, int]) -> None:
-            spool.append(parsed[0])
-            lines.line += parsed[1]
-
+    with Lines(path, resources, quoted=True) as lines:
         try:
             header = read_header(lines)
             unused = header.row_labels + header.blank
             roles = choose_roles(
                 lines.name, header.names, options, model, unused, header.text_columns, header.named
             )
-            for j in sorted(header.grouped.keys() & roles.used):
-                cell = f"{shown(header.grouped[j])} in column {header.names[j]!r}"
+            if grouped := header.grouped.keys() & roles.used:
+                j = min(grouped)
                 raise DataError(
-                    f"{lines.name}: {cell} seems to have a thousands separator; save the table without them, "
-                    "or, if that is a decimal point, with the same number of decimals in every row"
+                    f"{lines.name}: {shown(header.grouped[j])} in column {header.names[j]!r} seems to have a "
+                    "thousands separator; save the table without any, or, if that is a decimal point, "
+                    "with the same number of decimals in every row"
                 )
-            lines.allow_for(_COLUMN_BYTES * len(roles.used), f"reading {len(roles.used):,} columns of text")
             parser = _Parser(header, roles, options.missing == "drop", need_target=model is None)
-            lines.parse(parser.parse, keep)
+            source = _spooled(lines, parser, roles)
         except BadRow as bad:
             raise lines.error(*bad.args) from None
-        if not spool.n_rows:
-            raise DataError(f"{lines.name} has a header, but no rows")
-        source = spool.finish(lines.name, roles.schema)
     source.layout = f"text table, separated by {header.separator!r}" + ", no header" * (not header.named)
     return source
+
+
+def _spooled(lines: Lines, parser: "_Parser", roles: Roles) -> Source:
+    def keep(parsed: tuple[Chunk, int]) -> None:
+        spool.append(parsed[0])
+        lines.line += parsed[1]
+
+    width = len(roles.used)
+    with Spool(lines.allow_for(_COLUMN_BYTES * width, f"reading {width:,} columns of text")) as spool:
+        lines.parse(parser.parse, keep)
+        if not spool.n_rows:
+            raise DataError(f"{lines.name} has a header, but no rows")
+        return spool.finish(lines.name, roles.schema)
 
 
 class _Parser:

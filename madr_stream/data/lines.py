@@ -69,11 +69,15 @@ class Lines:
     def put_back(self, text: bytearray) -> None:
         self._blocks = chain([Block(text + bytes(PADDING), len(text), -1)], self._blocks)
 
-    def allow_for(self, overhead: int, job: str) -> None:
-        """Parsing a block of any size takes this much memory, and time to match: use few, large blocks."""
+    def allow_for(self, overhead: int, job: str) -> int:
+        """Parsing a block of any size takes this much memory, and time to match: use few, large blocks.
+
+        Returns the room that this leaves for the decoded rows.
+        """
         self._resources.require(1.5 * overhead, f"{self.name}: {job}")
         self._threads = min(self._threads, int(self._resources.memory / (1.5 * overhead)))
         self._size = min(max(self._size, overhead // 8), self._largest_size)
+        return min(self._resources.room, self._resources.memory - int(1.5 * overhead * self._threads))
 
     def parse(self, parse: Callable[[Block], Result], keep: Callable[[Result], None]) -> None:
         """`parse` each block, and `keep` the results in order. After that, the block's slot is reused."""

@@ -70,7 +70,6 @@ def _read(path: str, file: Any, options: ReadOptions, model: Schema | None, reso
     vectors = [[j] for j in roles.used[len(roles.features) :]]
     room = resources.room - 8 * len(vectors) * metadata.num_rows if len(groups) == 1 else 0
     parts = [spooled(columns, room) for columns in groups] + [spooled(column) for column in vectors]
-    pa.default_memory_pool().release_unused()
     weights, y = (None if j is None else parts.pop() for j in (roles.weights, roles.target))
     values = (
         parts[0] if len(parts) == 1 else Columns([(part, j) for part in parts for j in range(part.width)])
