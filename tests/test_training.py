@@ -79,6 +79,24 @@ def test_weights_may_decay_to_nothing():
     assert model.converged_ and model.objective_ == pytest.approx(cut.objective_, rel=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::madr_stream.ConvergenceWarning")
+def test_one_row_may_outweigh_all_others():
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        X, y = sp.random(7, 20, 0.1, "csr", random_state=random), random.normal(size=7)
+        model = MADRRegressor(scale="none", max_passes=2).fit(X, y, 1e-55 ** np.arange(7))
+        assert np.isfinite(model.predict(X)).all()
+
+
+def test_a_constant_target_with_weights_is_certified_at_once():
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        model = TwinSVR(C=10, max_passes=1).fit(
+            random.normal(size=(200, 3)), np.full(200, 3.0), random.random(200)
+        )
+        assert model.converged_ and model.objective_ == 0
+
+
 def test_a_wide_model_ignores_a_timestamp_and_units():
     X, y = wide()
     time = np.arange(1.0, len(y) + 1)[:, None]

@@ -57,7 +57,9 @@ class Metric:
         while True:
             matrix = design.covariance(spread)
             if matrix.ndim == 2:
-                matrix.flat[:: design.size + 1] += ridge * (matrix.diagonal() + prior * design.mean[:-1] ** 2)
+                # Where one row outweighs all others, the matrix is all rounding; the last ridge covers it.
+                sizes = matrix.diagonal() if ridge < 1 else np.abs(matrix).sum(axis=1)
+                matrix.flat[:: design.size + 1] += ridge * (sizes + prior * design.mean[:-1] ** 2)
             try:
                 return cls(design.mean, matrix, level, prior)
             except np.linalg.LinAlgError:

@@ -11,6 +11,8 @@ from .problem import Problem
 def first_guess(problem: Problem) -> Array:
     """Ridge regression, with the intercept and the width then set to suit the sample."""
     design, loss, theta = problem.design, problem.loss, problem.zeros()
+    if not problem.objective_at_zero:
+        return theta  # no relative gap would forgive a rounding error
     hinges = 0.5 * loss.cap * design.weight / (design.y_deviation or 1)
     spread, level = problem.spread + hinges, problem.level + hinges
     pull = level * design.y_mean * design.mean
