@@ -35,6 +35,7 @@ class QuasiNewton:
         # A step, the change in the gradient, and their product.
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=length)
         self._metrics: list[Metric] = []
+        self._mean_response = np.empty(0)  # the first metric's solution for the mean row
         self._built_for: tuple[Gram | None, float] = None, 0.0
         # The last point accepted. Any point is lower than this one.
         self.centre = Observation(problem.zeros(), problem.zeros(), np.inf, 0.0, hinge_curvature)
@@ -120,7 +121,7 @@ class QuasiNewton:
             width = self._metrics[1].solve(width)
         elif problem.loss.learns_epsilon:
             # Rows on one edge alone hold the sum of the intercept and epsilon, and leave the difference free.
-            hinges *= (problem.spread + self._built_for[1]) / (problem.spread + hinges)
+            hinges *= (problem.spread + self._built_for[1]) / (problem.spread + hinges)  # as in the metric
             coupling, response = self.centre.lopsidedness * hinges, self._mean_response
             stiffness = hinges - coupling**2 * float(design.mean @ response)
             stiffness = max(stiffness, min(hinges, self._first_curvature) / 10)

@@ -69,10 +69,8 @@ class Part:
         return self.level_step * (dual_sum + bias_dual + self._level_proximity * level_centre)
 
     def recentre(self, steady_sweeps: float) -> None:
-        coef, momentum = (
-            self.coef[self._pulled],
-            min(self._most_momentum, steady_sweeps / (steady_sweeps + 3)),
-        )
+        momentum = min(self._most_momentum, steady_sweeps / (steady_sweeps + 3))
+        coef = self.coef[self._pulled]
         move_centres(coef, self.centres, self._lag, momentum)
         self.coef[self._pulled] = coef
 
