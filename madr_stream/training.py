@@ -128,8 +128,9 @@ def _by_sweeps(problem: Problem, status: Status, limits: Limits, most_sweeps: fl
     per_sweep = _rounds_worth_a_sweep(problem.design, limits) if limits.windows else 0.0
     likely_to_finish = problem.loss.curvature and sketch_size(problem.design, limits.memory)
     worth = LEADING_SWEEPS * (5 if likely_to_finish else 1) * per_sweep
-    lead = int(min(worth, limits.max_passes / 4)) if per_sweep >= 3 else 0
-    lead = max(lead, int(status.theta is not None)) if limits.max_passes >= FEWEST_LED_PASSES else 0
+    pays = per_sweep >= 3 and limits.max_passes >= FEWEST_LED_PASSES
+    lead = int(min(worth, limits.max_passes / 4)) if pays else 0
+    lead = max(lead, int(status.theta is not None and limits.max_passes > 2))
     if status.passes < lead and (status.rounds or not status.arrays):
         yield from Rounds(problem, status, replace(limits, max_passes=lead, settled=0.0)).run()
     if not status.within(limits.tol) and (status.passes < limits.max_passes or status.objective is None):

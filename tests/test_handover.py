@@ -84,11 +84,20 @@ def test_a_warm_start_saves_passes():
     assert warm.objective_ == pytest.approx(cold.objective_, rel=1e-4)
 
 
-@pytest.mark.parametrize(("factor", "passes"), [(1e9, 40), (-1, 40), (-1, 3)])
-def test_a_useless_warm_start_does_no_harm(factor, passes):
+@pytest.mark.parametrize("passes", [3, 4, 6])
+def test_a_few_passes_keep_a_good_warm_start_and_leave_a_bad_one(passes):
     X, y = wide()
-    cold = MADRRegressor(C=0, max_passes=passes).fit(X, y)
-    warm = MADRRegressor(C=0, max_passes=passes, warm_start=True).fit(X, factor * y).fit(X, y)
+    model = MADRRegressor(warm_start=True).fit(X, y)
+    optimum = model.objective_
+    assert model.set_params(max_passes=passes).fit(X, y).objective_ <= optimum * (1 + 1e-12)
+    assert model.fit(X, -y).score(X, -y) > 0.3 and model.n_passes_ <= passes
+
+
+@pytest.mark.parametrize("factor", [1e9, -1])
+def test_a_useless_warm_start_does_no_harm(factor):
+    X, y = wide()
+    cold = MADRRegressor(C=0).fit(X, y)
+    warm = MADRRegressor(C=0, warm_start=True).fit(X, factor * y).fit(X, y)
     assert warm.n_passes_ <= cold.n_passes_ + 1
     assert warm.objective_ == pytest.approx(cold.objective_, rel=1e-4)
 

@@ -236,3 +236,8 @@ def test_repeated_rows_reach_the_optimum(layout):
     model = MADRRegressor(scale="none", tol=1e-7, **settings).fit(layout(X), y)
     objective = reference.madr_objective(X, y, model.coef_, model.intercept_, **settings)
     assert_certified(model, objective, reference.madr_optimum(X, y, **settings)[2], 1e-7)
+
+
+def test_two_passes_are_enough_for_a_small_problem():
+    X, y, _ = problem("tall")
+    assert MADRRegressor(C=10, max_passes=2).fit(X, y).converged_

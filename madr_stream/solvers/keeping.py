@@ -80,6 +80,8 @@ class Keeper:
         problem, history, pass_cost = self._problem, self._history, self._problem.design.pass_cost
         if problem.design.n_rows < FEW_ROWS * problem.design.size:
             return math.inf  # each row bends the objective its own way, which steps learn slowly
+        if self._limits.max_passes - len(history.gaps) < 4:
+            return math.inf  # the passes are running out
         savings = pass_cost * history.rounds_left(self._limits.tol)
         if history.rate < BRISK:  # slow rounds come in bursts, so the forecast is not worth much
             savings = min(savings, 2 * history.since_finishing)

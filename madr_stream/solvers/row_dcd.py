@@ -108,7 +108,8 @@ class RowSolver(Windowed):
             }
         if status.rounds:
             # A model that is worse than none would only lead the duals astray, and cost the bound its digits.
-            if status.objective is not None and status.objective < self._problem.objective_at_zero:
+            useful = status.objective is not None and status.objective < self._problem.objective_at_zero
+            if useful and status.passes + 3 <= self._limits.max_passes:  # to seed, sweep and check
                 yield from self._seed(np.asarray(status.theta), status.rounds["history"]["smoothing"])
         elif status.arrays:
             for name, array in state.items():
