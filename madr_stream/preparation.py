@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas
 
-from ._core.sums import whiten
+from ._core.gram import whiten
 from .data import Chunk, as_dataset
 from .data.chunk import Array
 from .errors import DataError, ParameterError

@@ -280,6 +280,7 @@ sys.exit(main())
     [
         ("train data.h5", {"numpy.f2py.crackfortran", "unittest", "scipy.sparse", "pyarrow"}),
         ("predict data.madr data.h5", {"scipy", "madr_stream.estimators"}),
+        ("evaluate data.madr data.h5", {"scipy", "madr_stream.estimators"}),
     ],
 )
 def test_a_command_loads_only_what_it_needs(cli, words, unused):

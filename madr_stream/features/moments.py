@@ -5,8 +5,8 @@ from functools import reduce
 
 import numpy as np
 
+from .._core.moments import add_dense_moments, add_sparse_moments, finish_sparse_moments
 from .._core.rows import Rows
-from .._core.sums import add_dense_moments, add_sparse_moments, finish_sparse_moments
 from ..data.chunk import Array, Chunk
 
 

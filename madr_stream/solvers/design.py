@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas
 
+from .._core.gram import whiten
 from .._core.rows import Rows
-from .._core.sums import whiten
 from ..data.chunk import Array, Chunk
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from .._core.sums import whiten
+from .._core.gram import whiten
 from ..data.chunk import Array
 from .design import Design
 from .sketch import sketch

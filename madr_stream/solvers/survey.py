@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from .._core.sums import add_gram
+from .._core.gram import add_gram
 from ..data.chunk import Array, Chunk, concatenate
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums

@@ -1,5 +1,5 @@
 # distutils: extra_compile_args = -fassociative-math -fno-signed-zeros
-"""Sums over a chunk that depend on no model: column moments and the Gram matrix."""
+"""The Gram matrix of a chunk, and the whitening of rows."""
 
 import numpy as np
 
@@ -7,87 +7,8 @@ from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrmm
 
-from .rows cimport MAX_BLOCK, Block, Rows, column_at, densify, real, stream_ahead, value_at, weight_at
-from .vector cimport exclusive, larger, multiversioned, prefetch
-
-
-cdef inline void dense_moments(const real* values, const Block* block, const double* origin,
-                               exclusive present, exclusive first, exclusive second) noexcept nogil:
-    cdef Py_ssize_t group, i, j, k, d = block.n_columns, last = block.n_rows - 1
-    cdef const real* x[4]
-    cdef double s[4]
-    cdef double value, count, total, squares
-    for group in range((last + 4) >> 2):
-        for k in range(4):
-            i = (group << 2) + k
-            x[k], s[k] = values + min(i, last) * d, weight_at(block, i) if i <= last else 0
-        stream_ahead(block, x[0], 4 * d * sizeof(real))
-        for j in range(d):
-            count, total, squares = present[j], first[j], second[j]
-            for k in range(4):
-                value = x[k][j]
-                count += s[k] if value != 0 else 0
-                value -= origin[j]
-                total += s[k] * value
-                squares += s[k] * value * value
-            present[j], first[j], second[j] = count, total, squares
-
-
-cdef multiversioned any_dense_moments(const Block* block, const double* origin, double* present,
-                                      double* first, double* second) noexcept nogil:
-    if block.value_size == 4:
-        dense_moments(<const float*> block.values, block, origin, present, first, second)
-    else:
-        dense_moments(<const double*> block.values, block, origin, present, first, second)
-
-
-def add_dense_moments(Rows rows, double[:, ::1] sums):
-    """Add to the rows of `sums`: an origin (kept), the non-zeros' weight, and two moments about it."""
-    with nogil:
-        any_dense_moments(&rows.whole, &sums[0, 0], &sums[1, 0], &sums[2, 0], &sums[3, 0])
-
-
-def add_sparse_moments(Rows rows, double[:, ::1] sums):
-    """The same four numbers in a row of `sums` for each column, over its non-zeros alone.
-
-    A column's first value becomes its origin. Returns a sum that is finite if all values are.
-    """
-    cdef const Block* block = &rows.whole
-    cdef Py_ssize_t i, k, last = block.indptr[block.n_rows] - 1
-    cdef double weight, value, witness = 0
-    cdef double* column
-    with nogil:
-        for i in range(block.n_rows):
-            weight = weight_at(block, i)
-            for k in range(block.indptr[i], block.indptr[i + 1]):
-                prefetch(&sums[column_at(block, min(k + 32, last)), 0])
-                value, column = value_at(block, k), &sums[column_at(block, k), 0]
-                witness += value * value
-                if value != 0:
-                    if column[1] == 0:
-                        column[0] = value
-                    value -= column[0]
-                    column[1] += weight
-                    column[2] += weight * value
-                    column[3] += weight * value * value
-    return witness
-
-
-def finish_sparse_moments(const double[:, ::1] sums, double weight):
-    """Each column's mean and scatter over rows of this weight, zeros included, and its non-zeros' weight."""
-    result = np.empty((3, sums.shape[0]))
-    cdef double[:, ::1] out = result
-    cdef Py_ssize_t j
-    cdef double present, shift, mean, share
-    with nogil:
-        for j in range(sums.shape[0]):
-            # A column without zeros must not gain any from rounding in the sums of weights.
-            present = weight if sums[j, 1] > weight * (1 - 1e-11) else sums[j, 1]
-            shift, share = sums[j, 2] / larger(present, 1e-300), present / weight
-            mean = sums[j, 0] + shift
-            out[0, j], out[2, j] = mean * share, present
-            out[1, j] = larger(sums[j, 3] - sums[j, 2] * shift, 0) + mean * mean * present * (1 - share)
-    return result
+from .rows cimport MAX_BLOCK, Block, Rows, column_at, densify, value_at, weight_at
+from .vector cimport multiversioned
 
 
 cdef multiversioned weigh(double* row, Py_ssize_t size, double factor) noexcept nogil:
