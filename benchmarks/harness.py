@@ -64,11 +64,11 @@ def row(*cells):
 
 
 def duration(value):
-    if value >= 1:
+    if value >= 0.9995:
         return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
-    return f"{value * 1e3:.3g} ms" if value >= 1e-3 else f"{value * 1e6:.3g} µs"
+    return f"{value * 1e3:.3g} ms" if value >= 0.9995e-3 else f"{value * 1e6:.3g} µs"
 
 
 def versus(ours, peer):
     """The cells: our time, the peer's, and how many times as fast we are."""
-    return duration(ours), duration(peer), f"{peer / ours:.1f}×"
+    return duration(ours), duration(peer), f"{peer / ours:.{1 if peer > ours / 10 else 2}f}×"

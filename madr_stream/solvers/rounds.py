@@ -195,7 +195,9 @@ class Rounds:
         # A Newton step gains as much for less with few rows for each column, with dear features, or where the
         # squares, whose curvature is known, outweigh the hinges.
         plenty = design.n_rows > max(2000 * design.size, 200_000) and design.features.kernel is None
-        hinged = loss.cap >= loss.curvature * design.y_deviation or loss.learns_width_function
+        hinged = (
+            loss.above + loss.below > 1.5 * loss.curvature * design.y_deviation or loss.learns_width_function
+        )
         possible = limits.windows and limits.alone and limits.max_passes > 1
         return plenty and hinged and possible and design.gram is not None
 
