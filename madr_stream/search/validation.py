@@ -63,7 +63,7 @@ def cross_validate(passes: Passes, recipes: Sequence[Recipe], folds: Sequence[Fo
     results = np.empty((len(recipes), len(folds), len(METRICS) + 1))
     for (features, solver), numbers in alike.items():
         losses = [recipes[number].losses[0] for number in numbers]
-        for some in _groups(range(len(folds)), _folds_at_once(passes, features)):
+        for some in _groups(range(len(folds)), _folds_at_once(passes, features), passes.resources.threads):
             results[np.ix_(numbers, some)] = _validate(
                 passes, features, solver, losses, [folds[fold] for fold in some]
             )
@@ -103,7 +103,8 @@ def _validate(
             statuses = [Status(start[i] if start else None) for start in starts for i in range(len(folds))]
             _solve(passes, designs, problems, statuses, solver)
             thetas = [np.asarray(status.theta) for status in statuses]
-            solved = {loss: thetas[i * len(folds) :][: len(folds)] for i, loss in enumerate(group)}
+            if not _is_wide(passes, designs):  # there, a neighbour's model costs more passes than it saves
+                solved = {loss: thetas[i * len(folds) :][: len(folds)] for i, loss in enumerate(group)}
             jobs = [
                 HeldOutScores(design, thetas[i :: len(folds)], fold.test)
                 for i, (design, fold) in enumerate(zip(designs, folds, strict=True))
@@ -145,10 +146,12 @@ def _solve(
         solve(passes, problems, statuses, quick)
         waiting = [(problem, status) for problem, status in waiting if not _ended(status, quick.tol)]
     tol = min(max(TOL_PER_ROW * passes.n_rows, TIGHT_TOL / 100), TIGHT_TOL)
-    if designs[0].columns and passes.sparse and passes.n_features > WIDE_FEATURES:
+    if _is_wide(passes, designs):
         tol *= 100  # an error that is spread over so many directions mostly cancels in a score
     tol = min(tol, solver.tol)
-    for group in _groups(waiting, _fits_at_once(passes, designs, keeping_rows=True)):
+    for group in _groups(
+        waiting, _fits_at_once(passes, designs, keeping_rows=True), passes.resources.threads
+    ):
         solve(passes, [each[0] for each in group], [each[1] for each in group], replace(solver, tol=tol))
         for _, status in group:
             status.arrays = None  # their memory is the next group's
@@ -169,10 +172,14 @@ def _neighbour(loss: Loss, solved: dict[Loss, list[Array]]) -> list[Array] | Non
     return solved[min(alike, key=distance)] if alike else None
 
 
-def _groups(items: Sequence[T], most: int) -> Iterator[Sequence[T]]:
-    """As few runs as will do, of about equal length."""
-    count = -(-len(items) // max(most, 1))
-    return (items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count))
+def _is_wide(passes: Passes, designs: Sequence[Design]) -> bool:
+    return bool(designs[0].columns) and passes.sparse and passes.n_features > WIDE_FEATURES
+
+
+def _groups(items: Sequence[T], most: int, threads: int = 1) -> Iterator[Sequence[T]]:
+    """Runs of at most so many. A wide fit keeps one thread busy, so they leave none idle if they can."""
+    size = max(most - most % threads if threads <= most < len(items) else most, 1)
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _square_bytes(passes: Passes, size: int) -> int:
