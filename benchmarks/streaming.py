@@ -37,7 +37,7 @@ def sweep(model, chunks, held_out, eager):
         if eager:
             model.predict(one_row)
     model.predict(one_row)
-    return time.perf_counter() - started, np.sqrt(np.mean((model.predict(X) - y) ** 2))
+    return time.perf_counter() - started, rmse(model.predict(X), y)
 
 
 def best_sweep(make_model, *arguments):
@@ -49,7 +49,7 @@ def best_sweep(make_model, *arguments):
 def tuned_sgd(chunks, held_out, eager, error):
     """SGD at its best constant rate, swept until its RMSE is within 1% of `error` or stops falling."""
     X, y = held_out
-    merged = [(scipy.sparse.vstack([part for part, _ in chunks]), np.concatenate([t for _, t in chunks]))]
+    merged = scipy.sparse.vstack([part for part, _ in chunks]), np.concatenate([t for _, t in chunks])
     trials = []
     for rate in RATES:
         make = partial(
@@ -57,7 +57,7 @@ def tuned_sgd(chunks, held_out, eager, error):
         )
         model, errors = make(), [np.inf]
         while len(errors) <= MOST_SWEEPS and errors[-1] > 1.01 * error:
-            errors.append(np.sqrt(np.mean((model.partial_fit(*merged[0]).predict(X) - y) ** 2)))
+            errors.append(rmse(model.partial_fit(*merged).predict(X), y))
             if errors[-1] > errors[-2]:
                 errors.pop()
                 break

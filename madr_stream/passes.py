@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from .data import Chunk, Dataset, Span
 from .errors import DataError
-from .resources import DATA_SHARE, MB, Resources
+from .resources import MB, Resources
 from .solvers.jobs import NotFinite, Summed, Windowed
 from .windows import mixed_windows
 
@@ -27,8 +27,7 @@ OnRows = Callable[[int], None]
 
 def spare_memory(passes: "Passes") -> int:
     """What the rows leave to others."""
-    memory = passes.resources.memory
-    return int(memory - min(1.5 * passes.nbytes + 8 * MB, DATA_SHARE * memory))
+    return int(passes.resources.memory - min(1.5 * passes.nbytes + 8 * MB, passes.resources.data_bytes))
 
 
 @cache
@@ -58,7 +57,7 @@ class Passes:
         self.n_rows, self.n_features = dataset.n_rows, dataset.n_features
         self.n_values, self.nbytes, self.sparse = dataset.n_values, dataset.nbytes, dataset.sparse
         self.on_rows = on_rows  # called from any thread with the number of rows just done
-        self.resident = dataset.nbytes <= DATA_SHARE * resources.memory
+        self.resident = dataset.nbytes <= resources.data_bytes
         self._stopping = threading.Event()
         self._read: Callable[[Span], Chunk] = dataset.read
         self._window: list[Chunk] = []
@@ -177,6 +176,6 @@ class Passes:
                 self._window = [self._read(span) for span in self._spans(0.0)[0]]
             yield self._window
             return
-        room = DATA_SHARE * self.resources.memory
+        room = self.resources.data_bytes
         self._random = self._random or np.random.default_rng(0)
         yield from mixed_windows(self.dataset, self._read, room, self._random, self.in_parallel)

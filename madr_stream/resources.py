@@ -33,7 +33,12 @@ class Resources:
 
     def with_room(self) -> "Resources":
         """For data that is opened for one job, and so may take that job's share of the memory."""
-        return replace(self, room=int(DATA_SHARE * self.memory))
+        return replace(self, room=int(self.data_bytes))
+
+    @property
+    def data_bytes(self) -> float:
+        """The most that the rows may take."""
+        return DATA_SHARE * self.memory
 
     @property
     def chunk_bytes(self) -> int:
