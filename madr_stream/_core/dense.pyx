@@ -1,6 +1,6 @@
 """BLAS and LAPACK without the GIL. Matrices are in C order, and may be parts of larger ones."""
 
-from scipy.linalg.cython_blas cimport dgemm, dtrmm, dtrsm, sgemm, strmm, strsm
+from scipy.linalg.cython_blas cimport dgemm, dtrmm, dtrsm, dtrsv, sgemm, strmm, strsm, strsv
 from scipy.linalg.cython_lapack cimport dpotrf, dpotri
 
 from .rows cimport real
@@ -24,6 +24,17 @@ def apply_triangle(real[:, :] matrix, const real[:, :] lower, bint inverse=False
             else:
                 (dtrsm if inverse else dtrmm)("L", "U", form, "N", &d, &count, &one, <double*> &lower[0, 0],
                                               &lower_stride, &matrix[0, 0], &stride)
+
+
+def solve_triangle(const real[:, :] lower, real[::1] vector, bint transposed):
+    """Replace the vector x by L^-1 x, or by L'^-1 x."""
+    cdef int size = lower.shape[0], stride = stride_of[real](lower), step = 1
+    cdef char* form = "N" if transposed else "T"
+    with nogil:
+        if real is float:
+            strsv("U", form, "N", &size, <float*> &lower[0, 0], &stride, &vector[0], &step)
+        else:
+            dtrsv("U", form, "N", &size, <double*> &lower[0, 0], &stride, &vector[0], &step)
 
 
 def add_product(real[:, :] out, const real[:, :] left, const real[:, :] right, double factor,

@@ -10,10 +10,10 @@ EDGE: np.dtype[np.void]
 def evaluate(
     rows: Rows,
     heads_array: Array,
-    coefs: Array,
+    coefs_array: Array,
     selections: Array,
     totals_array: Array,
-    slopes: Array | None,
+    slopes_array: Array | None,
     soft_slopes: Array,
 ) -> Array: ...
 def best_shift(all_margins: Array, all_caps: Array, slope: float, curvature: float = 0) -> float: ...

@@ -7,7 +7,8 @@ from libc.math cimport INFINITY, fabs
 from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dgemm, sgemv
 
-from .loss cimport Loss, Totals, score_rows
+from .interleaved cimport apply_table
+from .loss cimport Loss, Totals, score_rows, score_squares
 from .rows cimport MAX_BLOCK, Block, Rows, accumulate, densify, multiply
 from .vector cimport multiversioned, smaller
 
@@ -44,8 +45,19 @@ cdef size_t LARGE_PRIME = 2654435761  # its remainders serve as random positions
 cdef multiversioned score(const Head* head, Py_ssize_t n, const double* y, const double* weights,
                           double* residuals, double* widths, double* negative_gradients, double* dual_sizes,
                           double* soft_duals, Totals* totals) noexcept nogil:
-    score_rows(head.loss, n, y, weights, residuals, widths, negative_gradients, dual_sizes,
-               soft_duals, totals)
+    if head.loss.above or head.loss.below or head.cutoff or head.width_vector >= 0:
+        score_rows(head.loss, n, y, weights, residuals, widths, negative_gradients, dual_sizes,
+                   soft_duals, totals)
+    else:
+        score_squares(head.loss, n, y, weights, residuals, negative_gradients, totals)
+
+
+cdef multiversioned apply_tables(const Block* block, const double[:, :, ::1] tables, bint adding,
+                                 double[:, ::1] numbers) noexcept nogil:
+    cdef Py_ssize_t i, width = tables.shape[2]
+    for i in range(tables.shape[0]):
+        apply_table(block, <double*> &tables[i, 0, 0], width, adding, &numbers[i * width, 0],
+                    numbers.shape[1])
 
 
 cdef void multiply_single(const Block* block, const float* coef, double* out) noexcept nogil:
@@ -70,13 +82,19 @@ cdef multiversioned accumulate_single(const Block* block, const double* factors,
         out[i] += sums[i]
 
 
-def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:, ::1] selections,
-             totals_array, double[:, ::1] slopes, double[:, ::1] soft_slopes):
+def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selections, totals_array,
+             slopes_array, double[:, ::1] soft_slopes):
     """Add a chunk to each head's totals, and return the rows near an edge as an array of EDGE.
 
     `selections` has the row weights that the heads name. `slopes`, unless it is None, gets the sum of
-    -d loss / d value * features, for each prediction vector and each width vector.
+    -d loss / d value * features, for each prediction vector and each width vector. For CSR rows, the vectors
+    and their slopes may be interleaved, with the shape (tables, features, lanes).
     """
+    cdef bint interleaved = coefs_array.ndim == 3
+    cdef const double[:, :, ::1] tables = coefs_array if interleaved else None
+    cdef const double[:, :, ::1] slope_tables = slopes_array if interleaved else None
+    cdef const double[:, ::1] coefs = None if interleaved else coefs_array
+    cdef double[:, ::1] slopes = None if interleaved else slopes_array
     cdef const unsigned char[::1] head_bytes = heads_array.view(np.uint8)
     cdef unsigned char[::1] total_bytes = totals_array.view(np.uint8)
     cdef const Head* heads = <const Head*> &head_bytes[0]
@@ -88,8 +106,9 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
     cdef unsigned char[::1] edge_bytes = edges_array.view(np.uint8)
     cdef Edge* edges = <Edge*> &edge_bytes[0]
 
-    cdef int n_vectors = coefs.shape[0], d = rows.n_features, count, stride
-    cdef bint stored = rows.expansion is None, with_slopes = slopes is not None
+    cdef int n_vectors = tables.shape[0] * tables.shape[2] if interleaved else coefs.shape[0]
+    cdef int d = rows.n_features, count, stride
+    cdef bint stored = rows.expansion is None, with_slopes = slopes_array is not None
     cdef bint single = not stored and rows.expansion.value_size == sizeof(float)
     cdef bint by_gemm = n_vectors >= GEMM_VECTORS and not (single or stored and rows.whole.indptr)
     cdef const float[:, ::1] single_coefs = np.asarray(coefs, "f4") if single else None
@@ -118,7 +137,9 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
         while start < rows.n_rows:
             block = rows.features(start, min(start + block_rows, rows.n_rows), &scratch[0])
             count = block.n_rows
-            if by_gemm:
+            if interleaved:
+                apply_tables(&block, tables, False, products)
+            elif by_gemm:
                 if stored:
                     densify(&block, NULL, &scratch[0], d)
                 dgemm("T", "T", &count, &n_vectors, &d, &one, &scratch[0], &d, <double*> &columns[0, 0],
@@ -129,7 +150,7 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
             else:
                 for i in range(n_vectors):
                     multiply(&block, &coefs[i, 0], &products[i, 0])
-                    block.lead = 0
+                    block.lead *= n_vectors == 1
 
             for h in range(n_heads):
                 head = &heads[h]
@@ -172,7 +193,9 @@ def evaluate(Rows rows, heads_array, const double[:, ::1] coefs, const double[:,
                         )
                         n_edges += 1
 
-            if with_slopes and by_gemm:
+            if with_slopes and interleaved:
+                apply_tables(&block, slope_tables, True, factors)
+            elif with_slopes and by_gemm:
                 dgemm("N", "N", &d, &n_vectors, &count, &one, &scratch[0], &d, &factors[0, 0], &stride,
                       &one, &slopes[0, 0], &d)
             elif with_slopes and single:

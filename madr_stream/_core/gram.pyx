@@ -8,9 +8,10 @@ from libc.stdint cimport int32_t, int64_t
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrmm
 
 from .rows cimport (
-    MAX_BLOCK, Block, Rows, accumulate, column_at, densify, multiply, part_of, value_at, weight_at,
+    MAX_BLOCK, Block, Rows, accumulate, column_at, densify, index, multiply, part_of, real, value_at,
+    weight_at,
 )
-from .vector cimport multiversioned
+from .vector cimport multiversioned, stay_scalar
 
 
 cdef multiversioned weigh(double* row, Py_ssize_t size, double factor) noexcept nogil:
@@ -93,6 +94,61 @@ cdef void add_products(double[:, ::1] staged, int count, const double[:, ::1] wh
             gram[i, left] = 0
 
 
+cdef inline Py_ssize_t choose_as(const real* values, const index* indices, Py_ssize_t first, Py_ssize_t stop,
+                                 const int32_t* places, int32_t* where, double* chosen) noexcept nogil:
+    cdef Py_ssize_t k, count = 1
+    for k in range(first, stop):  # with no branch, since which columns are chosen cannot be foreseen
+        where[count], chosen[count] = places[indices[k]], values[k]
+        count += where[count] != 0
+    return count
+
+
+cdef inline Py_ssize_t choose(const Block* block, Py_ssize_t row, const int32_t* places, int32_t* where,
+                              double* chosen) noexcept nogil:
+    """List a row's chosen values in the order of their places, from position 1. Returns where they end."""
+    cdef Py_ssize_t a, b, count, first = block.indptr[row], stop = block.indptr[row + 1]
+    cdef const float* singles = <const float*> block.values
+    cdef const double* doubles = <const double*> block.values
+    cdef int32_t place
+    cdef double value
+    if block.value_size == 4 and block.index_size == 4:
+        count = choose_as(singles, <const int32_t*> block.indices, first, stop, places, where, chosen)
+    elif block.value_size == 4:
+        count = choose_as(singles, <const int64_t*> block.indices, first, stop, places, where, chosen)
+    elif block.index_size == 4:
+        count = choose_as(doubles, <const int32_t*> block.indices, first, stop, places, where, chosen)
+    else:
+        count = choose_as(doubles, <const int64_t*> block.indices, first, stop, places, where, chosen)
+    for a in range(2, count):  # an insertion sort, as rows are mostly in order
+        if where[a - 1] > where[a]:
+            b, place, value = a, where[a], chosen[a]
+            while where[b - 1] > place:
+                where[b], chosen[b] = where[b - 1], chosen[b - 1]
+                b -= 1
+            where[b], chosen[b] = place, value
+    return count
+
+
+cdef inline void add_pairs(const int32_t* where, const double* values, Py_ssize_t count, double weight,
+                           const size_t* addresses) noexcept nogil:
+    """Two rows of the triangle at a time, which share their loads and halve the loops' ends."""
+    cdef Py_ssize_t a = count - 1, b
+    cdef double factor, other_factor
+    cdef double *out
+    cdef double *other
+    while a > 0:
+        out, factor = <double*> addresses[where[a]], weight * values[a]
+        other, other_factor = <double*> addresses[where[a - 1]], weight * values[a - 1]
+        for b in range(a):
+            out[where[b]] += factor * values[b]
+            other[where[b]] += other_factor * values[b]
+            stay_scalar()
+        out[where[a]] += factor * values[a]
+        a -= 2
+    if a == 0:
+        (<double*> addresses[0])[0] += weight
+
+
 def add_chosen_products(Rows rows, const int64_t[:, ::1] runs, const int32_t[::1] places,
                         const size_t[::1] addresses, int n_shares, int share):
     """Add weight * z z' to a lower triangle, for the CSR rows in `runs`: z[0] = 1, z[places[j]] = x[j].
@@ -103,28 +159,24 @@ def add_chosen_products(Rows rows, const int64_t[:, ::1] runs, const int32_t[::1
     cdef const Block* block = &rows.whole
     cdef int32_t[::1] own_places = np.empty(len(addresses) + 1, np.int32)
     cdef double[::1] own_values = np.empty(len(addresses) + 1)
+    cdef const unsigned char[::1] is_own = (np.arange(len(addresses)) % n_shares == share).view(np.uint8)
     cdef int32_t* where = &own_places[0]
     cdef double* values = &own_values[0]
     cdef double* out
-    cdef Py_ssize_t run, i, k, a, b, count
+    cdef Py_ssize_t run, i, a, b, count
     cdef double factor
-    cdef int32_t place
     where[0], values[0] = 0, 1
     with nogil:
         for run in range(runs.shape[0]):
             for i in range(runs[run, 0], runs[run, 1]):
-                count = 1
-                for k in range(block.indptr[i], block.indptr[i + 1]):
-                    place, a = places[column_at(block, k)], count
-                    if place == 0:
-                        continue
-                    while where[a - 1] > place:  # an insertion sort, as rows are mostly in order
-                        where[a], values[a] = where[a - 1], values[a - 1]
-                        a -= 1
-                    where[a], values[a] = place, value_at(block, k)
-                    count += 1
+                if weight_at(block, i) == 0:
+                    continue
+                count = choose(block, i, &places[0], where, values)
+                if n_shares == 1:
+                    add_pairs(where, values, count, weight_at(block, i), &addresses[0])
+                    continue
                 for a in range(count):
-                    if n_shares == 1 or where[a] % n_shares == share:
+                    if is_own[where[a]]:
                         out, factor = <double*> addresses[where[a]], weight_at(block, i) * values[a]
                         for b in range(a + 1):
                             out[where[b]] += factor * values[b]

@@ -65,3 +65,18 @@ cdef inline void score_rows(
     totals.soft_dual += soft_dual
     totals.soft_l1 += soft_l1
     totals.soft_linear += soft_linear
+
+
+cdef inline void score_squares(Loss loss, Py_ssize_t n, const double* y, const double* weights,
+                               const double* products, exclusive negative_gradients,
+                               Totals* totals) noexcept nogil:
+    """What is left of `score_rows` for a loss without hinges."""
+    cdef Py_ssize_t i
+    cdef double r, residual = 0, square = 0
+    for i in range(n):
+        r = (y[i] - loss.y_centre) * loss.y_factor - products[i] - loss.intercept
+        negative_gradients[i] = loss.curvature * weights[i] * r
+        residual += weights[i] * r
+        square += weights[i] * r * r
+    totals.residual += residual
+    totals.square += square

@@ -5,6 +5,7 @@
 
 cdef extern from *:
     """
+    typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
     typedef double narrow __attribute__((vector_size(32), aligned(8), may_alias));
     typedef double wide __attribute__((vector_size(64), aligned(8), may_alias));
     #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
@@ -21,6 +22,8 @@ cdef extern from *:
     #define ADD_MULTIPLE(r, factor, a) (*(r) += (factor) * *(a))
     #define SET_MULTIPLE(r, factor, a) (*(r) = (factor) * *(a))
     """
+    ctypedef struct pair:
+        pass
     ctypedef struct narrow:
         pass
     ctypedef struct wide:

@@ -20,7 +20,7 @@ cdef struct Block:
     const int64_t* indptr
     Py_ssize_t n_rows, n_columns
     Py_ssize_t value_size, index_size
-    Py_ssize_t lead  # while dense values are read, those this many bytes on are fetched; 0 for none
+    Py_ssize_t lead  # while values are read, those this many bytes on are fetched; 0 for none
     const double* y
     const double* weights
 
@@ -42,6 +42,16 @@ cdef inline Block part_of(const Block* whole, Py_ssize_t start, Py_ssize_t stop)
 cdef inline void stream_ahead(const Block* block, const void* values, Py_ssize_t size) noexcept nogil:
     if block.lead:
         prefetch_bytes(<const char*> values + block.lead, size)
+
+
+cdef inline void stream_row(const Block* block, const void* array, Py_ssize_t size,
+                            Py_ssize_t row) noexcept nogil:
+    """`stream_ahead` for a CSR row's part of the values or the indices, whose items have this size.
+
+    Products fetch the indices and sums the values, so that the memory is busy during both.
+    """
+    cdef Py_ssize_t first = block.indptr[row], stop = block.indptr[row + 1]
+    stream_ahead(block, <const char*> array + first * size, (stop - first) * size)
 
 
 cdef inline Py_ssize_t column_at(const Block* block, Py_ssize_t k) noexcept nogil:

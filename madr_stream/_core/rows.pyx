@@ -3,7 +3,9 @@
 
 import numpy as np
 
-from .vector cimport QUAD_ZERO, exclusive, multiversioned, prefetch_bytes, quad, quad_add, quad_at
+from .vector cimport (
+    QUAD_ZERO, exclusive, multiversioned, prefetch_bytes, quad, quad_add, quad_at, stay_scalar,
+)
 
 cdef Py_ssize_t BLOCK_BYTES = 32768  # a block is read twice, the second time from the nearest caches
 cdef Py_ssize_t LEAD = 8192  # enough bytes under way to keep the memory busy
@@ -56,6 +58,8 @@ cdef class Rows:
         self.whole.lead = max(LEAD, 4 * row_bytes)
         if expansion is None:
             self.block_rows = min(MAX_BLOCK, max(16, (BLOCK_BYTES // row_bytes) & ~7))
+            if self.whole.indptr:
+                self.whole.lead = self.block_rows * row_bytes  # the next block
         else:
             self.n_features, self.block_rows = expansion.n_features, expansion.block_rows
             self.scratch_per_row = expansion.n_features + expansion.scratch_per_row
@@ -214,18 +218,27 @@ cdef inline void multiply_sparse(const real* values, const index* indices, const
                                  const double* coef, double* out) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(block.n_rows):
+        stream_row(block, indices, sizeof(index), i)
         out[i] = sparse_dot(values, indices, block.indptr[i], block.indptr[i + 1], coef)
 
 
 cdef inline void accumulate_sparse(const real* values, const index* indices, const Block* block,
                                    const double* factors, double* out) noexcept nogil:
-    cdef Py_ssize_t i, k
+    cdef Py_ssize_t i, j, k, stop
     cdef double factor
     for i in range(block.n_rows):
-        factor = factors[i]
-        if factor != 0:
-            for k in range(block.indptr[i], block.indptr[i + 1]):
-                out[indices[k]] += factor * values[k]
+        stream_row(block, values, sizeof(real), i)
+        factor, k, stop = factors[i], block.indptr[i], block.indptr[i + 1]
+        if factor == 0:
+            continue
+        while k + 3 < stop:
+            for j in range(4):
+                out[indices[k + j]] += factor * values[k + j]
+            k += 4
+            stay_scalar()
+        for j in range(k, stop):
+            out[indices[j]] += factor * values[j]
+            stay_scalar()
 
 
 cdef inline void multiply_as(const real* values, const Block* block, const double* coef,

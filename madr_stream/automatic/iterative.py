@@ -89,15 +89,16 @@ class IterativePath(RidgePath):
                 coef,
                 row_cost=costs.row_ns(design.shape),
                 rough=rough,
+                interleaves=costs.interleaving_pays(design.shape),
             )
             for coef in (scaling.to_stored(np.append(vector, 0))[0] for vector in vectors)
         ]
-        # Sparse rows jump about in a vector, so each vector has the cache to itself for a whole chunk.
-        groups = [[query] for query in queries] if design.shape.sparse and not design.falkon else [queries]
-        results = self._passes.run([Evaluation(group) for group in groups])
-        products = np.empty_like(vectors)
-        for product, slope in zip(products, (each for sums in results for each in sums.slopes), strict=True):
-            np.negative(scaling.from_stored(slope, 0.0)[:-1], out=product)
+        evaluation, products = Evaluation(queries), np.empty_like(vectors)
+        for product, answer in zip(
+            products, evaluation.answers(self._passes.run([evaluation])[0]), strict=True
+        ):
+            assert answer.slope is not None
+            np.negative(scaling.from_stored(answer.slope, 0.0)[:-1], out=product)
         return products
 
 

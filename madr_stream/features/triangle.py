@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
-from .._core.dense import add_product, apply_triangle
+from .._core.dense import add_product, apply_triangle, solve_triangle
 from ..data.chunk import Array
 from ..plan.memory import PANEL_ROWS
 from ..system.threads import in_parallel
@@ -143,12 +143,11 @@ class Triangle:
     def solve(self, vector: Array, transposed: bool = False) -> Array:
         unit = float(np.abs(vector).max()) or 1.0  # keeps float32 in range
         solution = (vector / unit).astype(self.dtype)
-        trsv = blas.strsv if self.dtype == np.float32 else blas.dtrsv
         for rows, panel in list(self)[:: -1 if transposed else 1]:
             before = slice(0, rows.start)
             if not transposed:
                 solution[rows] -= self._product(panel[:, before], solution[before])
-            solution[rows] = trsv(panel[:, rows].T, solution[rows], trans=not transposed)
+            solve_triangle(panel[:, rows], solution[rows], transposed)
             if transposed:
                 solution[before] -= self._product(panel[:, before].T, solution[rows])
         return unit * solution.astype(np.float64)

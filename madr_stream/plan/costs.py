@@ -42,6 +42,7 @@ SCANNED_BYTES_PER_NS = 16
 TILE = 128  # the side of a matrix tile that one thread works on
 DENSEST_SPARSE_PRODUCTS = 0.15  # the share of non-zeros up to which a Gram matrix is summed from them alone
 FEWEST_GRAM_ROWS, PLENTY_GRAM_ROWS = 10, 32  # for each feature
+FEWEST_INTERLEAVED_VALUES = 8  # non-zeros for each column
 
 
 def kernel_ns(n_landmarks: int, n_columns: int, sparse_values: int) -> float:
@@ -60,6 +61,12 @@ def row_ns(shape: Shape) -> float:
 def has_sparse_products(shape: Shape) -> bool:
     few = shape.values_per_row < DENSEST_SPARSE_PRODUCTS * shape.n_columns
     return shape.sparse and few and not shape.n_landmarks
+
+
+def interleaving_pays(shape: Shape) -> bool:
+    """Whether a pass over sparse rows gains more from interleaved vectors than it takes to copy them."""
+    plenty = shape.n_rows * shape.values_per_row >= FEWEST_INTERLEAVED_VALUES * shape.n_columns
+    return shape.sparse and plenty and not shape.n_landmarks
 
 
 def gram_row_ns(shape: Shape) -> float:

@@ -11,7 +11,8 @@ from . import costs, memory
 from .shape import Shape
 
 GRAM_PASSES, FALKON_PASSES = 6, 40  # typical of a fit with a kernel, its choice of strength included
-FIRST_BLOCK_PASSES, BLOCK_SUM_PASSES = 3, 4  # what its factor and its sums may cost
+FIRST_BLOCK_PASSES, BLOCK_SUM_PASSES = 3, 4  # the most that its factor and its sums may cost
+VALUES_PER_BLOCK_PASS = 11  # non-zeros in a row, for each pass that the first factor may cost
 FEWEST_BLOCK_VALUES, PLENTY_BLOCK_VALUES = 30, 100  # non-zeros of a rare column, in the rows that are summed
 
 
@@ -50,11 +51,15 @@ def plan_falkon(shape: Shape, losses: tuple[Loss, ...], resources: Resources) ->
 
 
 def plan_block(shape: Shape, threads: int, room: float, before: int = 0) -> BlockPlan:
-    """The first block costs a few passes, and each later one about four times the last."""
+    """The first block costs a few passes, and each later one about four times the last.
+
+    A row's count of non-zeros bounds how far off the diagonal can be, so short rows start with less.
+    """
     n_factors = 1 + (shape.n_columns**2 * 24 < room)
     step = costs.primal_step_time(shape, threads)
+    first = step * min(shape.values_per_row / VALUES_PER_BLOCK_PASS, FIRST_BLOCK_PASSES)
     wanted = 1.6 * before or bisect(
-        range(1 << 16), FIRST_BLOCK_PASSES * step, key=partial(costs.block_factor_time, threads=threads)
+        range(1 << 16), first, key=partial(costs.block_factor_time, threads=threads)
     )
     most = memory.block_columns(room - memory.column_bytes(shape), n_factors)
     # A block that lacks only a few columns has lost most of the gain from having all.

@@ -11,6 +11,7 @@ from ..data.chunk import Array, Chunk, concatenate
 from ..features.mapping import FeatureMap
 from ..passes.jobs import MapReduceJob, Selection, selected
 from ..plan import memory
+from .interleaving import aligned_zeros, interleave, separate
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Query:
     most_edges: int = 0
     row_cost: float = 0.0
     rough: bool = False  # whether kernel values in float32 will do
+    interleaves: bool = False  # whether the rows are sparse, and repay putting several vectors in one table
 
 
 @dataclass
@@ -127,8 +129,12 @@ class Evaluation(MapReduceJob):
         self._sum_vectors = [sum_vectors.get(head["selection"], -1) for head in heads]
         names = HEAD.names or ()
         self._heads = np.array([tuple(head.get(name, 0) for name in names) for head in heads], HEAD)
-        self._coefs = vectors[0][None] if len(vectors) == 1 else np.array(vectors)
-        self.lane_bytes = self._coefs[0].nbytes * (len(vectors) * self._wants_slopes + self._n_soft)
+        self._n_vectors, self._interleaved = len(vectors), len(vectors) > 1 and queries[0].interleaves
+        if self._interleaved:
+            self._coefs = interleave(vectors)
+        else:
+            self._coefs = vectors[0][None] if len(vectors) == 1 else np.array(vectors)
+        self.lane_bytes = self._coefs.nbytes * self._wants_slopes + vectors[0].nbytes * self._n_soft
         if kernel := self._features.kernel:
             self.lane_bytes += memory.expansion_bytes(kernel.landmarks.n_rows, kernel.landmarks.n_features)
         self._lane_edges = self._most_edges
@@ -142,12 +148,12 @@ class Evaluation(MapReduceJob):
     def start(self) -> _Sums:
         totals = np.zeros(len(self._heads), TOTALS)
         totals["least_width"] = np.inf
-        slopes = np.zeros(self._coefs.shape) if self._wants_slopes else None
+        slopes = aligned_zeros(self._coefs.shape) if self._wants_slopes else None
         return _Sums(totals, slopes, np.zeros((self._n_soft, self._coefs.shape[1])))
 
     def add(self, sums: _Sums, chunk: Chunk) -> None:
         weights = np.array([selected(chunk, each).weights for each in self._selections], float, ndmin=2)
-        rows = self._features.rows(chunk, self._rough)
+        rows = self._features.rows(chunk.as_sparse() if self._interleaved else chunk, self._rough)
         found = evaluate(rows, self._heads, self._coefs, weights, sums.totals, sums.slopes, sums.soft_slopes)
         if not len(found):
             return
@@ -179,13 +185,17 @@ class Evaluation(MapReduceJob):
         def pick(vectors: Array | None, number: int) -> Array | None:
             return None if vectors is None or number < 0 else vectors[number]
 
+        slopes = sums.slopes
+        if self._interleaved and sums.slopes is not None:
+            slopes = np.empty((self._n_vectors, self._coefs.shape[1]))
+            separate(sums.slopes, list(slopes))
         return [
             Answer(
                 dict(zip(TOTALS.names or (), sums.totals[number].item(), strict=True)),
-                pick(sums.slopes, head["vector"]),
-                pick(sums.slopes, head["width_vector"]),
+                pick(slopes, head["vector"]),
+                pick(slopes, head["width_vector"]),
                 pick(sums.soft_slopes, head["soft_vector"]),
-                pick(sums.slopes, self._sum_vectors[number]),
+                pick(slopes, self._sum_vectors[number]),
                 sums.edges.get(number, [None])[0],
             )
             for number, head in enumerate(self._heads[: len(self._most_edges)])

@@ -59,12 +59,17 @@ class FalkonPreconditioner(Preconditioner):
 
 
 class BlockPreconditioner(Preconditioner):
-    """S is the heaviest columns' covariance, and a diagonal. The tilt is left out."""
+    """S is the heaviest columns' covariance, and a diagonal. The tilt is left out.
 
-    def __init__(self, design: Design, variance_weight: float, mean_weight: float, prior: float):
+    If it is `coarse`, its steps leave the other columns alone.
+    """
+
+    def __init__(
+        self, design: Design, variance_weight: float, mean_weight: float, prior: float, coarse: bool = False
+    ):
         super().__init__(design.mean, mean_weight, prior)
         self._design, self._weight, self._prior = design, variance_weight / prior, prior
-        self._inverse = 1 / (prior + variance_weight * design.variances)
+        self._inverse = 0.0 if coarse else 1 / (prior + variance_weight * design.variances)
 
     def _solve_complement(self, vector: Array) -> None:
         heavy = self._design.heavy

@@ -132,6 +132,7 @@ class Problem:
             wants_row_sum=not design.mean_is_exact,
             most_edges=most_edges,
             row_cost=costs.row_ns(design.shape),
+            interleaves=costs.interleaving_pays(design.shape),
         )
 
     def candidate(self, theta: Array, answer: Answer, cutoff: float = 0.0) -> Candidate:

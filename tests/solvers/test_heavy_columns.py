@@ -15,6 +15,7 @@ from madr_stream.features.triangle import Triangle
 from madr_stream.plan import planner
 from madr_stream.plan.planner import Stage
 from madr_stream.solvers import design
+from madr_stream.solvers.primal.lbfgs import Lbfgs
 from tests import reference
 from tests.features.test_triangle import whole
 from tests.plan_helpers import fit_planned
@@ -83,6 +84,15 @@ def test_the_block_saves_most_passes_on_indicators_and_the_planner_picks_it():
         2 * passes
         < fit_planned(model, X, y, stages=lambda limit: (Stage("primal", "diagonal", limit),)).n_passes_
     )
+
+
+def test_a_coarse_first_step_saves_passes_on_nested_indicators(monkeypatch):
+    X, y = indicators(20_000, (6, 20, 150))
+    limit_block(monkeypatch, 300)
+    model = MADRRegressor(C=0, lambda1=0, scale="none", tol=1e-3, random_state=0)
+    passes = fit_planned(model, X, y, stages=by_blocks).n_passes_
+    monkeypatch.setattr(Lbfgs, "coarse_step", Lbfgs.step)
+    assert passes < 0.8 * fit_planned(model, X, y, stages=by_blocks).n_passes_
 
 
 def test_timestamps_twins_and_checkpoints(tmp_path):

@@ -11,7 +11,7 @@ from scipy.linalg import blas
 
 from ...data.chunk import Array
 from ...plan.planner import Plan
-from ..preconditioner import GramPreconditioner, Preconditioner, make_preconditioner
+from ..preconditioner import BlockPreconditioner, GramPreconditioner, Preconditioner, make_preconditioner
 from ..problem import Problem
 
 LONGEST_EXTRAPOLATION, MOST_MISFIT = 5.0, 0.2  # as shares of a step, and of twice its gain
@@ -128,6 +128,16 @@ class Lbfgs:
         for (step, change, curvature), share in zip(self._pairs, reversed(shares), strict=True):
             blas.daxpy(step, direction, a=share - change @ direction / curvature)
         return direction
+
+    def coarse_step(self) -> Array:
+        """Newton's step in the heavy columns alone, for squares.
+
+        Where rare columns add up to a common one, the optimum leaves nearly all of their shared effect to
+        that one. A step in both would split it evenly, which only the penalty undoes, and slowly.
+        """
+        problem = self._problem
+        weights = problem.variance_weight, problem.mean_weight, 1.0
+        return -BlockPreconditioner(problem.design, *weights, coarse=True).solve(self.centre.gradient)
 
     def random_direction(self, seed: int) -> Array:
         """A draw from N(0, M^-1), for the preconditioner M: the shape that a step's error has."""

@@ -72,9 +72,11 @@ class PrimalSolver:
         self._problem, self._state, self._plan, self._settings = problem, state, plan, plan.settings
         self._all_duals: list[Array] = []  # once the active set has every row
         self._n_exhausted = 0
+        cold = state.theta is None
         if state.theta is None or self._is_far_off(state.theta):
             state.theta = first_guess(problem)
         self._primal = state.primal = state.primal or self._first_state(state.theta)
+        self._primal.starts_coarse |= cold and not (problem.loss.cap or problem.width_size)
         state.dual = None
         self._search = Lbfgs(problem, self._primal.lbfgs, self._primal.first_curvature, plan)
         self._policy = ActiveSetPolicy(problem, self._primal, plan)
@@ -222,12 +224,22 @@ class PrimalSolver:
         """A step from the centre, and what a step of any length could gain."""
         problem, state, centre = self._problem, self._state, self._search.centre
         if not self._primal.newton or state.passes + 1 >= self._settings.pass_limit:
-            step = self._search.step()
+            step = self._quasi_newton_step()
             return step, -float(step @ centre.gradient) / 2
         curvature = yield EdgeCurvature(problem, centre.theta, centre.smoothing)
         state.count_pass("Newton")
         trust_radius = min(self._primal.trust_radius, problem.design.y_deviation or 1)
         return newton_step(problem, curvature, centre.gradient, trust_radius)
+
+    def _quasi_newton_step(self) -> Array:
+        """From no model, the first is a coarse one, and the others are not conjugate to that."""
+        primal, design = self._primal, self._problem.design
+        if primal.starts_coarse and design.heavy and len(design.heavy.columns) < design.size:
+            if len(primal.gaps) == 1:
+                return self._search.coarse_step()
+            primal.lbfgs.pairs.clear()
+        primal.starts_coarse = False
+        return self._search.step()
 
     def _needs_newton(self) -> bool:
         """Whether progress is slow, the active set has no room to grow, and a Hessian costs few passes."""

@@ -35,6 +35,7 @@ class PrimalState:
     floor_gradient: Array | None = None  # the rows times the duals of the constraint width >= 0
     distinct_share: float = 1.0  # of the rows that DCD last had: it merges equal ones
     newton: bool = False  # whether steps use the exact Hessian
+    starts_coarse: bool = False  # whether the first step is in a block's columns alone, until that is over
     bound_lag: float = 1.0  # by which the gaps from passes for the bound have exceeded their forecasts
     rough: bool = (
         False  # whether passes take kernel values in float32. Those prove nothing, and certify nothing
