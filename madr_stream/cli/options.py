@@ -37,7 +37,7 @@ def add_data(parser: Parser, metavar: str = "DATA", help: str = "", cluster: boo
     parser.add_argument("data", nargs="+", metavar=metavar, help=help)
     add = parser.add_argument_group("reading data").add_argument
     add("--features", action="append", metavar="NAME", help="an HDF5 dataset, or columns: a,b,c")
-    add("--target", action=_Once, metavar="NAME", help="a column, an HDF5 dataset or a .npy file")
+    add("--target", action="append", metavar="NAME", help="columns or HDF5 datasets: a,b,c; or a .npy file")
     add("--weights", action=_Once, metavar="NAME", help="the rows' weights, named in the same way")
     add("--drop", action="append", default=[], metavar="NAME", help="columns to leave out: a,b,c")
     add("--categorical", action="append", default=[], metavar="NAME", help="numbers that are labels: a,b,c")

@@ -24,7 +24,7 @@ class Chunk:
     indices: Array | None
     indptr: Array | None
     n_features: int
-    y: Array | None = None  # float64
+    y: Array | None = None  # float64; or for several targets (rows, targets), which may be float32
     weights: Array | None = None  # float64; None means all ones
     start: int = 0  # the first row's number in its data set
     dropped: Array | None = None  # bool: rows with missing values, which have finite ones here and no weight
@@ -41,6 +41,10 @@ class Chunk:
     @property
     def sparse(self) -> bool:
         return self.indptr is not None
+
+    @property
+    def n_targets(self) -> int:
+        return 1 if self.y is None or self.y.ndim == 1 else self.y.shape[1]
 
     @property
     def nbytes(self) -> int:
@@ -84,6 +88,14 @@ class Chunk:
             part.values, part.indices = self.values[stored], self.indices[stored]
         return part
 
+    def with_targets(self, numbers: Sequence[int] | Array) -> "Chunk":
+        """The same rows with these of their targets. One alone is a vector."""
+        if self.y is None or self.y.ndim == 1:
+            return self
+        if len(numbers) == 1:
+            return replace(self, y=self.y[:, numbers[0]].astype(float))
+        return replace(self, y=self.y.take(numbers, axis=1))
+
     def copied(self, copy: Callable[[Array], Array] = np.ndarray.copy) -> "Chunk":
         """The same rows in other memory."""
         parts = self.indices, self.indptr, self.y, self.weights
@@ -122,7 +134,7 @@ class Chunk:
         missing: Counter[int | str] = Counter(dict(zip(columns.tolist(), counts.tolist(), strict=True)))
         for role, vector in (("target", self.y), ("weights", self.weights)):
             if vector is not None:
-                missing[role] = int(np.count_nonzero(~np.isfinite(vector)))
+                missing[role] = int(np.count_nonzero(in_all(~np.isfinite(vector))))
         return +missing
 
     def _with_row_data(self, rows: Any) -> "Chunk":
@@ -151,6 +163,11 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
     indices = np.concatenate([part.indices for part in parts])
     indptr = _offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
     return Chunk(values, indices, indptr, first.n_features, y, weights, keys=keys)
+
+
+def in_all(flags: Array) -> Array:
+    """For each row, whether all its targets are flagged."""
+    return flags if flags.ndim == 1 else np.asarray(flags.all(axis=1))
 
 
 def _offsets(lengths: Array) -> Array:

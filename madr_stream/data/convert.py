@@ -114,7 +114,8 @@ def _shapes(dataset: Dataset, n_rows: int, n_values: int) -> Shapes:
             "X/indptr": ((n_rows + 1,), np.int64),
         }
     if dataset.has_target:
-        shapes["y"] = (n_rows,), np.float64
+        types = {np.asarray(source.read(0, 1).y).dtype for source in sources}
+        shapes["y"] = (n_rows, dataset.n_targets)[: 1 + (dataset.n_targets > 1)], np.result_type(*types)
     if any(source.has_weights for source in sources):
         shapes["sample_weight"] = (n_rows,), np.float64
     return shapes

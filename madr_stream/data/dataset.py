@@ -70,7 +70,12 @@ class Dataset:
         self.nbytes = sum(source.nbytes for source in sources)
         self.sparse = any(source.sparse for source in self._filled)
         self.has_target = use_target and all(source.has_target for source in self._filled)
+        self.n_targets = common_target_count(self._filled) if self.has_target else 1
         self._drop_missing = options.missing == "drop"
+        # Whether a row may have NaN for some of several targets.
+        self.may_lack_targets = self.n_targets > 1 and (
+            self._drop_missing or any(source.lacks_targets for source in self._filled)
+        )
         self._use_target = use_target
         # Dropping a row gives it a weight of zero.
         self.has_weights = self._drop_missing or any(
@@ -259,6 +264,8 @@ class Dataset:
             "read": "; ".join(dict.fromkeys(source.access for source in self._filled)),
             "dataset": self.schema.features,
             "target": self.schema.target if self.has_target else None,
+            "targets": self.n_targets if self.has_target else 0,
+            "target_names": list(self.schema.targets) if self.has_target and self.schema.targets else None,
             "weights": self.schema.weights,
             "feature_names": names and list(names),
             "zero_based": self.schema.zero_based,
@@ -323,6 +330,16 @@ def require_target(sources: Sequence[Source]) -> None:
     for source in sources:
         if source.n_rows and not source.has_target:
             raise DataError(f"{source.name}: {source.no_target}")
+
+
+def common_target_count(sources: Sequence[Source]) -> int:
+    first = sources[0]
+    for source in sources:
+        if source.n_targets != first.n_targets:
+            raise DataError(
+                f"{source.name} has {source.n_targets:,} targets, but {first.name} has {first.n_targets:,}"
+            )
+    return first.n_targets
 
 
 def spooled(source: Source, resources: Resources, in_memory: bool = False) -> Source:

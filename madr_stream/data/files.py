@@ -119,7 +119,7 @@ def vector_files(options: ReadOptions) -> dict[str, Any]:
     return {
         role: name
         for role in ("target", "weights")
-        if (name := getattr(options, role) or "").lower().endswith(".npy")
+        if isinstance(name := getattr(options, role), str) and name.lower().endswith(".npy")
     }
 
 
@@ -191,7 +191,10 @@ def _attach(sources: list[Any], role: str, path: str, start: int, n_rows: int) -
     from .formats.numpy import map_npy
 
     vector = map_npy(path)
-    if vector.dtype.kind not in "fiub" or vector.shape not in ((n_rows,), (n_rows, 1), (1, n_rows)):
+    several = role == "target" and vector.ndim == 2 and len(vector) == n_rows and vector.shape[1] > 1
+    if vector.dtype.kind not in "fiub" or not (
+        several or vector.shape in ((n_rows,), (n_rows, 1), (1, n_rows))
+    ):
         raise DataError(
             f"{path} holds {vector.dtype} of shape {vector.shape}, "
             f"but the {role} must be one number for each of the {n_rows} rows"
@@ -199,6 +202,8 @@ def _attach(sources: list[Any], role: str, path: str, start: int, n_rows: int) -
     for source in (source for source in sources if source.n_rows):
         if type(source) not in (DenseSource, CsrSource):
             raise DataError(f"{source.name} has named columns, so its {role} must be one of them")
-        source.attach(role, stored(vector.reshape(-1)[start : start + source.n_rows]))
+        source.attach(
+            role, stored((vector if several else vector.reshape(-1))[start : start + source.n_rows])
+        )
         source.schema = replace(source.schema, **{role: os.path.basename(path)})
         start += source.n_rows

@@ -13,10 +13,11 @@ import numpy as np
 
 from ..errors import DataError, ParameterError
 from ..system.resources import Resources
-from .dataset import Dataset
+from .columns.matching import require_same_targets
+from .dataset import Dataset, common_target_count
 from .encoding.decision import encoded, gap_rule
 from .files import open_files, reopen
-from .formats.memory import NO_OPTIONS, array_source, is_dask, vectors, with_remedies
+from .formats.memory import NO_OPTIONS, array_source, is_dask, labelled_targets, vectors, with_remedies
 from .formats.memory.frames import is_query, is_records
 from .formats.memory.labels import for_model, like_first
 from .raw.store import Store
@@ -59,8 +60,8 @@ def open_dataset(
     features : str or list, optional
         An HDF5 dataset, or the columns to use. An array's columns are numbered from 0.
         By default, every column that has no other role.
-    target : str or array, optional
-        A column, an HDF5 dataset, a .npy file, or one number for each row. A file of columns has its
+    target : str, list of str or array, optional
+        Columns, HDF5 datasets, a .npy file, or one number or several for each row. A file of columns has its
         last one as the default; a frame has no default. An array cannot replace a file's own target.
     weights : str or array, optional
         The rows' weights, given in the same way.
@@ -139,13 +140,14 @@ def read_options(
     def texts(labels: Any) -> tuple[str, ...]:
         return tuple(map(str, [labels] if is_label(labels) or isinstance(labels, float) else labels))
 
-    names = (str(each) if is_label(each) else None for each in (target, weights))
-    y, row_weights = (None if is_label(each) else each for each in (target, weights))
+    listed = isinstance(target, list | tuple) and bool(target) and all(isinstance(t, str) for t in target)
+    targets, y = (texts(target), None) if listed or is_label(target) else (None, target)
+    column, row_weights = (str(weights), None) if is_label(weights) else (None, weights)
     features = features if features is None or isinstance(features, str) else texts(features)
     others |= {
         name: texts(others[name]) for name in ("categorical", "missing_values", "keep") if name in others
     }
-    return ReadOptions(features, next(names), next(names), texts(drop), **others), y, row_weights
+    return ReadOptions(features, targets, column, texts(drop), **others), y, row_weights
 
 
 def require_no_file_options(options: ReadOptions) -> None:
@@ -297,6 +299,7 @@ def _spooled(
             first = first or source
             if source.has_target != first.has_target:
                 raise DataError(f"of {name} and the first chunk, only one has a target")
+            common_target_count([first, source])
             source = source if model else like_first(source, first.schema)
             is_table |= source.is_table
             check = check and gap_rule(options, is_table, model) == "error" and not options.missing_values
@@ -324,6 +327,7 @@ def _with_vectors(files: Dataset, y: Any, weights: Any) -> Dataset:
     """Files, with a target or weights that the caller holds."""
     with ExitStack() as stack:
         stack.enter_context(files)
+        y, names = labelled_targets(y, None, files.resources)
         given = zip(("target", "weights"), vectors(y, weights, files.n_rows, files.resources), strict=True)
         for role, vector in ((role, vector) for role, vector in given if vector):
             require_one_for_each_row(files.name, files.n_rows, role, vector.shape)
@@ -336,6 +340,7 @@ def _with_vectors(files: Dataset, y: Any, weights: Any) -> Dataset:
                         "or load its features as a frame or an array, and pass that in place of the path"
                     )
                 source.attach(role, stored(vector.read(start, start + source.n_rows, FLOAT64)))
+                source.schema = replace(source.schema, targets=names or source.schema.targets)
                 start += source.n_rows
         # It has no paths, since opening them again would lose the arrays.
         dataset = Dataset(files.sources, files.resources, files.options)
@@ -354,6 +359,7 @@ def _adapted(
         return reopen(dataset, resources, schema, need_target)
     if need_target:
         dataset.require_target()
+        require_same_targets(dataset.name, dataset.schema, "the model", schema or dataset.schema)
     if not schema:
         dataset.require_features()
         return nullcontext(dataset)

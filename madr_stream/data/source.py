@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -26,7 +26,7 @@ class Schema:
 
     n_features: int
     feature_names: tuple[str, ...] | None = None
-    target: str | None = None  # a column, or an HDF5 dataset
+    target: str | None = None  # a column or an HDF5 dataset, or several joined by commas
     features: str | None = None  # the HDF5 dataset or group
     weights: str | None = None
     zero_based: bool | None = None  # None unless the rows came from LIBSVM text
@@ -45,6 +45,7 @@ class Schema:
     fills: tuple[float, ...] | None = field(default=None, compare=False)
     encoder: Encoder | None = None
     named_columns: bool = True  # whether the encoder's columns had names of their own
+    targets: tuple[str, ...] = ()  # the names of several, if they have any
 
     @property
     def raw(self) -> "Schema":
@@ -72,6 +73,11 @@ class Schema:
         names = tuple(encoder.feature_names())
         return replace(self, n_features=len(names), feature_names=names, encoder=encoder, named_columns=named)
 
+    def with_targets(self, columns: Sequence[str]) -> "Schema":
+        """With these columns, which may be none, for the target."""
+        several = tuple(columns) if len(columns) > 1 else ()
+        return replace(self, target=",".join(columns) if columns else None, targets=several)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(replace(self, feature_names=None) if self.encoder else self)
 
@@ -93,7 +99,7 @@ class ReadOptions:
     """The user's say in how files are read. None leaves a choice to the reader."""
 
     features: str | tuple[str, ...] | None = None  # an HDF5 dataset, or columns
-    target: str | None = None  # a column, an HDF5 dataset, or a .npy file
+    target: str | tuple[str, ...] | None = None  # columns, HDF5 datasets, or a .npy file
     weights: str | None = None
     drop: tuple[str, ...] = ()
     missing: str | None = None  # by default "fill" for a table, and "error" for a matrix
@@ -110,6 +116,8 @@ class ReadOptions:
     partitions: tuple[str, ...] = ()  # set by `with_partitions`, not by the user
 
     def __post_init__(self) -> None:
+        if isinstance(self.target, tuple) and len(set(self.target)) < 2:
+            object.__setattr__(self, "target", self.target[0] if self.target else None)
         if self.header is not None and not isinstance(self.header, bool):
             raise ParameterError(f"header must be True, False or None, not {self.header!r}")
         if self.format not in (None, *FORMATS):
@@ -152,6 +160,7 @@ class Source(ABC):
     sparse: bool
     has_target: bool
     has_weights: bool
+    n_targets: int = 1
     layout: str = "array"  # for `info`: what the file is
     access: str = "in memory"  # for `info`: how it is read
     slow: bool = False  # worth decoding into a spool before many passes
@@ -168,7 +177,7 @@ class Source(ABC):
     is_raw: bool = False  # it gives no chunks until it is encoded
     fault: Exception | None = None  # why no encoder could be learned, though a model's may apply
     has_gaps: bool | None = None  # NaN among the features; None if that is not known
-    lacks_targets: bool = False  # in some rows, which are dropped
+    lacks_targets: bool = False  # in some rows. Those that lack all are dropped
     drops_rows: bool = False  # its chunks may come with dropped rows
     filled: Mapping[str, int] = {}  # cells, by column
     new_levels: Mapping[str, int] = {}  # cells with a level that has no feature of its own, by column

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.checks import check_indices, first_not_finite
 from ..errors import DataError
-from .chunk import Array, Chunk
+from .chunk import Array, Chunk, in_all
 from .source import Source
 
 
@@ -25,17 +25,30 @@ def checked(chunk: Chunk, source: Source, start: int, drop_missing: bool = False
         chunk = _drop_missing(chunk)
     elif source.has_empty_rows:
         chunk = _drop_empty(chunk)
-    if source.lacks_targets and chunk.y is not None and has_nan(chunk.y):
-        chunk = without(chunk, np.isnan(chunk.y))
-    for role, vector in (("target y", chunk.y), ("weight", chunk.weights)):
-        if vector is not None and (row := first_not_finite(vector)) >= 0:
-            raise DataError(
-                f"{source.locate(start + row)}: the {role} is {_word(vector[row])}; {source.missing_remedy}"
-            )
+    if chunk.y is not None and first_not_finite(chunk.y.ravel()) >= 0:
+        chunk = _with_gaps_in_targets(chunk, source, start, drop_missing)
+    if chunk.weights is not None and (row := first_not_finite(chunk.weights)) >= 0:
+        word = _word(chunk.weights[row])
+        raise DataError(f"{source.locate(start + row)}: the weight is {word}; {source.missing_remedy}")
     if chunk.weights is not None and chunk.weights.min(initial=0) < 0:
         row = int(np.argmax(chunk.weights < 0))
         raise DataError(f"{source.locate(start + row)}: the weight is negative ({chunk.weights[row]:g})")
     return chunk
+
+
+def _with_gaps_in_targets(chunk: Chunk, source: Source, start: int, drop_missing: bool) -> Chunk:
+    """A row that lacks all its targets is dropped. One that has some keeps NaN for the others."""
+    assert chunk.y is not None
+    gaps = ~np.isfinite(chunk.y) if drop_missing else np.isnan(chunk.y) & source.lacks_targets
+    if (bad := ~(gaps | np.isfinite(chunk.y))).any():
+        row, number = divmod(position := int(bad.argmax()), chunk.n_targets)
+        names = source.schema.targets
+        which = repr(names[number]) if len(names) == chunk.n_targets else f"y[:, {number}]"
+        raise DataError(
+            f"{source.locate(start + row)}: the target {'y' if chunk.y.ndim == 1 else which} is "
+            f"{_word(chunk.y.flat[position])}; {source.missing_remedy}"
+        )
+    return without(replace(chunk, y=np.where(gaps, np.nan, chunk.y)), in_all(gaps))
 
 
 def require_finite(chunk: Chunk, source: Source, start: int) -> None:
@@ -85,7 +98,7 @@ def _drop_missing(chunk: Chunk) -> Chunk:
         dropped = np.zeros(chunk.n_rows, bool)
         dropped[chunk.indptr.searchsorted(np.flatnonzero(bad), "right") - 1] = True
     for vector in vectors:
-        dropped |= ~np.isfinite(vector)
+        dropped |= in_all(~np.isfinite(vector))
     return _zeroed(chunk, dropped)
 
 
@@ -93,7 +106,7 @@ def _drop_empty(chunk: Chunk) -> Chunk:
     empty = np.asarray(np.isnan(chunk.values).all(axis=1))
     for vector in (chunk.y, chunk.weights):
         if vector is not None:
-            empty &= np.isnan(vector)
+            empty &= in_all(np.isnan(vector))
     return _zeroed(chunk, empty) if empty.any() else chunk
 
 
@@ -107,6 +120,10 @@ def _zeroed(chunk: Chunk, dropped: Array) -> Chunk:
 def without(chunk: Chunk, dropped: Array) -> Chunk:
     """The same features, with no target and no weight for these rows."""
     dropped = dropped if chunk.dropped is None else dropped | chunk.dropped
-    y = None if chunk.y is None else np.where(dropped, 0.0, chunk.y)
+    y = (
+        None
+        if chunk.y is None
+        else np.where(dropped if chunk.y.ndim == 1 else dropped[:, None], 0.0, chunk.y)
+    )
     weights = np.where(dropped, 0.0, chunk.row_weights())
     return replace(chunk, y=y, weights=weights, dropped=dropped)

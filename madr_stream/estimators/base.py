@@ -256,6 +256,8 @@ class Estimator(Regressor):
     def _fit_dataset(
         self, dataset: Dataset, monitor: Monitor, plan: Plan | None = None, rows: TrainingRows = ALL_ROWS
     ) -> Self:
+        if dataset.n_targets > 1:
+            raise DataError("there must be one number for each row of the target")
         settings, start = self._settings(), getattr(self, "model_", None) if self.warm_start else None
         identity, checkpoint = {"model": self.kind, **settings.parameters}, None
         if self.checkpoint is not None:

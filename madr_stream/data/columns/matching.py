@@ -110,6 +110,24 @@ def column_order(name: str, found: Schema, expected: Schema) -> list[int] | None
     return None if order == list(range(len(have))) else order
 
 
+def target_order(name: str, found: Sequence[str], expected: Sequence[str]) -> list[int] | None:
+    """Where each expected target is among those found, or None if they go by position.
+
+    They do unless the two sides share a name.
+    """
+    if tuple(found) == tuple(expected) or set(found).isdisjoint(expected):
+        return None
+    return ColumnFinder(name, found).several(expected)
+
+
+def require_same_targets(name: str, found: Schema, other: str, expected: Schema) -> None:
+    if found.targets != expected.targets and not set(found.targets).isdisjoint(expected.targets):
+        raise DataError(
+            f"{name} has the targets {listing(found.targets)}, but {other} has {listing(expected.targets)}; "
+            "give the same ones, in the same order"
+        )
+
+
 def require_same_columns(name: str, names: Sequence[str], other: str, other_names: Sequence[str]) -> None:
     """Refuse two parts of one data set unless they have the same columns, in any order."""
     if names == other_names:

@@ -11,7 +11,7 @@ class Positions(NamedTuple):
     """Column numbers."""
 
     features: list[int]
-    target: int | None
+    targets: list[int]
     weights: int | None
 
 
@@ -34,11 +34,12 @@ def column_names(schema: Schema) -> Sequence[str]:
 
 
 def column_roles(columns: Sequence[int], chosen: Positions) -> tuple[int | str, ...] | None:
-    """`Schema.column_roles`, or None if all but the target are features, in order."""
-    if chosen.features == [j for j in columns if j != chosen.target]:
+    """`Schema.column_roles`, or None if all but one target are features, in order."""
+    if chosen.features == [j for j in columns if [j] != chosen.targets]:
         return None
     roles: dict[int | None, int | str] = {j: number for number, j in enumerate(chosen.features)}
-    roles |= {chosen.target: "target", chosen.weights: "weights"}
+    roles |= dict.fromkeys(chosen.targets, "target")
+    roles[chosen.weights] = "weights"
     return tuple(roles.get(j, "dropped") for j in columns)
 
 
@@ -51,6 +52,10 @@ def by_position(name: str, columns: list[int], named: Positions, model: Schema, 
     counted = _by_count(named, model)
     roles = model.column_roles or ()
     remembered = _as_in_training(columns, roles) if remember else None
+    if remembered and remembered.targets and model.targets:  # their names are their places in training
+        places = dict(zip(map(numbered, range(len(roles))), columns, strict=True))
+        remembered = remembered._replace(targets=[places.get(each, -1) for each in model.targets])
+        remembered = remembered if -1 not in remembered.targets else None
     if remembered and counted and len(columns) < len(roles):
         if set(counted.features) != set(remembered.features):
             features, others = (",".join(map(numbered, each.features)) for each in (remembered, counted))
@@ -58,10 +63,10 @@ def by_position(name: str, columns: list[int], named: Positions, model: Schema, 
                 f"{name} has fewer columns than the training data, and it is unclear which are absent; "
                 f"pass --features {features} if the target is, or else --features {others}"
             )
-        return remembered._replace(target=counted.target, weights=counted.weights)
+        return remembered._replace(targets=counted.targets, weights=counted.weights)
     if found := remembered or counted:
         return found
-    if named.target is None and len(named.features) == model.n_features + 1:
+    if not named.targets and len(named.features) == model.n_features + 1:
         raise DataError(
             f"{name} has one column more than the model has features; if that is the target, name it with "
             "--target, or else leave it out with --drop (without a header, columns are column1, column2, ...)"
@@ -89,20 +94,22 @@ def _as_in_training(columns: list[int], roles: Sequence[int | str]) -> Positions
         if len(present) == len(columns):
             place = dict(zip(present, columns, strict=True))
             features = [place[number] for number in sorted(r for r in present if isinstance(r, int))]
-            return Positions(features, place.get("target"), place.get("weights"))
+            targets = [j for role, j in zip(present, columns, strict=True) if role == "target"]
+            return Positions(features, targets, place.get("weights"))
     return None
 
 
 def _by_count(named: Positions, model: Schema) -> Positions | None:
     """The reading in which every column is used, if there is one."""
-    rest, target, weights = named
+    rest, targets, weights = named
     if len(rest) == model.n_features:
         return named
-    numbers = [j for j in (target, weights) if j is not None and numbered(j) in (model.target, model.weights)]
+    remembered = model.target, *model.targets, model.weights
+    numbers = [j for j in (*targets, weights) if j is not None and numbered(j) in remembered]
     if len(rest) + len(numbers) == model.n_features:  # the target is absent, and a feature has its number
-        return Positions(sorted(rest + numbers), None, None)
-    if target is None and len(rest) == model.n_features + 1:
+        return Positions(sorted(rest + numbers), [], None)
+    if not targets and len(rest) == model.n_features + 1:
         target_is_last = not model.feature_names and model.target in (None, numbered(rest[-1]))
         if target_is_last or model.features:
-            return Positions(rest[:-1], rest[-1], weights)
+            return Positions(rest[:-1], rest[-1:], weights)
     return None

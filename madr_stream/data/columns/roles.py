@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...errors import DataError
 from ..source import ReadOptions, Schema, listing
-from .matching import ColumnFinder, drop_option, split_names
+from .matching import ColumnFinder, drop_option, split_names, target_order
 from .positions import Positions, by_position, column_names, column_roles
 
 _INDEX_NAME = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)*")
@@ -17,13 +17,13 @@ class Roles(NamedTuple):
     """Column numbers, and the schema that they make."""
 
     features: list[int]
-    target: int | None
+    targets: list[int]
     weights: int | None
     schema: Schema
 
     @property
     def used(self) -> list[int]:
-        return self.features + [j for j in (self.target, self.weights) if j is not None]
+        return [j for j in (*self.features, *self.targets, self.weights) if j is not None]
 
 
 def is_index_name(name: str) -> bool:
@@ -57,11 +57,11 @@ def choose_roles(
         How many of the last columns come from folder names. They are never the default target.
     """
     finder = ColumnFinder(name, names)
-    target, weights = (
-        None if text is None else finder.one(text) for text in (options.target, options.weights)
-    )
+    targets = named_targets(name, names, options, model)
+    weights = None if options.weights is None else finder.one(options.weights)
     if model:
-        target = finder.optional(model.target) if target is None else target
+        remembered = model.targets or tuple(filter(None, [model.target]))
+        targets = targets or ([] if finder.absent(remembered) else finder.several(remembered))
         weights = finder.optional(model.weights) if weights is None else weights
     dropped = finder.dropped(options.drop, required=not model)
     if model and model.feature_names and has_header:
@@ -69,45 +69,55 @@ def choose_roles(
     else:
         features = [j for j in finder.several(split_names(options.features, finder)) if j not in dropped]
     if model and not model.feature_names:  # a number that the model remembers may now be a feature's
-        target = None if target in features and options.target is None else target
+        targets = [] if set(targets) & set(features) and options.target is None else targets
         weights = None if weights in features and options.weights is None else weights
     n_own, partitions = len(names) - n_partitions, model.partitions if model else options.partitions
     labels = {*row_labels, *(j for j, text in enumerate(names) if is_index_name(text))}
     labels |= {j for j in range(n_own, len(names)) if names[j] not in partitions}
-    columns = [j for j in range(len(names)) if j not in labels or j in features or j in (target, weights)]
-    rest = [j for j in columns if j not in dropped and j not in (target, weights)]
+    taken = {*targets, weights}
+    columns = [j for j in range(len(names)) if j not in labels or j in features or j in taken]
+    rest = [j for j in columns if j not in dropped and j not in taken]
     own = [j for j in rest if j < n_own]
     if features:
         others = sorted(set(own) - set(features))
         # A model's target is never guessed from among other named columns.
-        if target is None and others and (not model or (others == own[-1:] and not model.target)):
-            target = others[-1]
-        if both := [names[j] for j in features if j in (target, weights)]:
+        if not targets and others and (not model or (others == own[-1:] and not model.target)):
+            targets = others[-1:]
+        if both := [names[j] for j in features if j in taken]:
             raise DataError(f"{name}: the target or weights, {both[0]!r}, cannot also be a feature")
     elif not model:
-        target = own[-1] if target is None and own else target
-        features = [j for j in rest if j != target]
+        targets = targets or own[-1:]
+        features = [j for j in rest if [j] != targets]
     else:
         if not has_header and not model.feature_names:
             finder.require(finder.absent(model.partitions))
-        as_trained = options.target in (None, model.target) and options.weights in (None, model.weights)
-        named = Positions(rest, target, weights)
-        features, target, weights = by_position(name, columns, named, model, as_trained and not dropped)
+        as_trained = options.target in (None, model.target, model.targets)
+        as_trained &= options.weights in (None, model.weights)
+        named = Positions(rest, targets, weights)
+        features, targets, weights = by_position(name, columns, named, model, as_trained and not dropped)
     if not any(j < n_own for j in features):
         raise DataError(f"{name} has no feature columns beside the target; it has {listing(names)}")
     if model:
-        if target in text_columns and options.target is None:
-            target = None
-        return Roles(features, target, weights, model)
+        if options.target is None and any(j in text_columns for j in targets):
+            targets = []
+        return Roles(features, targets, weights, model)
     feature_names = tuple(names[j] for j in features)
     finder.several(feature_names)  # refuses a repeated name, which prediction could not match
-    target_name, weights_name = (None if j is None else names[j] for j in (target, weights))
-    schema = Schema(len(features), feature_names, target_name, weights=weights_name)
+    schema = Schema(len(features), feature_names, weights=None if weights is None else names[weights])
+    schema = schema.with_targets([names[j] for j in targets])
     schema = replace(schema, partitions=tuple(names[j] for j in features if j >= n_own))
     if not has_header:
-        roles = column_roles(columns, Positions(features, target, weights))
+        roles = column_roles(columns, Positions(features, targets, weights))
         schema = replace(schema, feature_names=None, column_roles=roles)
-    return Roles(features, target, weights, schema)
+    return Roles(features, targets, weights, schema)
+
+
+def named_targets(name: str, names: Sequence[str], options: ReadOptions, model: Schema | None) -> list[int]:
+    """The columns of --target, in a model's order if they have its targets' names."""
+    finder = ColumnFinder(name, names)
+    targets = finder.several(split_names(options.target, finder))
+    order = model and target_order(f"{name}, among its targets,", [names[j] for j in targets], model.targets)
+    return [targets[k] for k in order] if order else targets
 
 
 def with_labels(name: str, schema: Schema, options: ReadOptions) -> Schema:
@@ -136,6 +146,6 @@ def require_numbers(
     remedy = f"leave {'it' if len(bad) == 1 else 'them'} out with {drop_option(labels)}"
     if model:
         remedy = "the model needs numbers there"
-    elif roles.target in bad:
+    elif set(roles.targets) & set(bad):
         remedy = f"write the target as plain numbers like 1234.5, or {remedy} and name another with --target"
     raise DataError(f"{name}: the {columns} {kinds}, not numbers; {remedy}")

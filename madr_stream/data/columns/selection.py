@@ -9,7 +9,7 @@ from ...errors import DataError
 from ..chunk import Array, Chunk
 from ..source import Schema, Source
 from ..validation import checked
-from .matching import ColumnFinder, column_order, require_same_columns, split_names
+from .matching import ColumnFinder, column_order, require_same_columns, require_same_targets, split_names
 
 
 class Selected(Source):
@@ -110,6 +110,7 @@ def common_schema(sources: list[Source]) -> Schema:
     for source, schema in zip(sources, schemas, strict=True):
         if names and schema.feature_names:
             require_same_columns(named.name, names, source.name, schema.feature_names)
+        require_same_targets(source.name, schema, first.name, first.schema)
         if schema.n_features != first.schema.n_features:
             raise DataError(
                 f"{source.name} has {schema.n_features} features, "

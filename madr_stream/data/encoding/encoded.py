@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import DataError
 from ...system.resources import Resources
-from ..chunk import Array, Chunk
+from ..chunk import Array, Chunk, in_all
 from ..raw.pieces import PieceMatrix, side_by_side
 from ..raw.table import RawTable
 from ..source import Schema, Source
@@ -23,7 +23,7 @@ from .expansion import Expansion, TermExpansion
 
 _INHERITED = (
     *("name", "n_rows", "has_target", "has_weights", "layout", "no_target", "missing_remedy"),
-    *("n_skipped", "is_table", "lacks_targets", "side_schema"),
+    *("n_skipped", "is_table", "lacks_targets", "side_schema", "n_targets"),
 )
 
 
@@ -110,7 +110,9 @@ class Encoded(Source):
         return np.logical_or.reduceat(gaps, sorted(set(self.encoder.places))[:-1], axis=1)
 
     def _empty(self, coded: Chunk, gaps: Array, start: int) -> Array:
-        empty = np.asarray(gaps.all(axis=1) & self._skips_empty & (coded.y is None or np.isnan(coded.y)))
+        empty = np.asarray(
+            gaps.all(axis=1) & self._skips_empty & (coded.y is None or in_all(np.isnan(coded.y)))
+        )
         if (known := self.raw.empty_rows) is not None:
             rows = start + np.flatnonzero(empty)
             empty[rows - start] = known.searchsorted(rows, "right") > known.searchsorted(rows)

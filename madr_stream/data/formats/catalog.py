@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import DataError
 from ...system.identity import WatchedFile
-from ..columns.matching import ColumnFinder, split_names
+from ..columns.matching import ColumnFinder, split_names, target_order
 from ..columns.roles import choose_roles, require_numbers
 from ..columns.selection import chosen_columns
 from ..source import ReadOptions, Schema, Source, listing
@@ -86,7 +86,37 @@ class Catalog:
     ):
         self._path, self._options, self._model = path, options, model
         self._use(entries)
+        self._target_parts: list[str] = []
         self._need_target, self._files = need_target, files
+        if options.target:
+            self._options = replace(options, target=self._gather_targets(options.target) or options.target)
+        elif model and model.target:
+            self._gather_targets(model.target)
+
+    def _gather_targets(self, asked: str | tuple[str, ...]) -> str | None:
+        """Add a table of the vectors that these names mean, or of those in this group, and give its name."""
+        pieces = split_names(asked, self)
+        names = [name for name in map(self._lookup, pieces) if name is not None]
+        joined, labels = ",".join(pieces), list(pieces)
+        if len(pieces) == 1 and not names:  # such as a data frame in AnnData's obsm
+            group = joined.strip("/")
+            within = [name for name in self._entries if posixpath.dirname(name) == group]
+            names = [name for name in within if posixpath.basename(name) != "_index"]
+            joined, labels = group, list(map(posixpath.basename, names))
+        elif len(names) != len(pieces) or len(names) < 2:
+            return None
+        if not names:
+            return None
+
+        def table() -> Table:
+            first = Entry("array", (self._usable(names[0]).length or self._entries[names[0]].shape[0],))
+            return [
+                (label, (self._vector(name, first), 0)) for label, name in zip(labels, names, strict=True)
+            ]
+
+        self._target_parts = names
+        self._use(self._entries | {joined: Entry("table", (), _JOINED, table, guessable=False)})
+        return joined
 
     def _use(self, entries: dict[str, Entry]) -> None:
         # An entry also answers to the last part of its path, and to the name that it had before `convert`.
@@ -110,14 +140,15 @@ class Catalog:
         target, weights, no_target = self._find_vectors(name, entry)
         if target is None and self._need_target:
             raise DataError(f"{self._path}: {no_target}")
-        y, w = (None if key is None else self._vector(key, entry) for key in (target, weights))
+        y, labels = (None, ()) if target is None else self._targets(target, entry)
+        w = None if weights is None else self._vector(weights, entry)
         width = int(np.prod(entry.shape[1:]))
         if not width:
             raise DataError(f"{self._path}: {name} has no columns")
         names = entry.names()
         target, weights = (key and (self._entries[key].column or key) for key in (target, weights))
         schema = Schema(width, names if names and len(names) == width else None, target, name, weights)
-        schema = Schema.from_dict(vars(schema) | entry.origin)
+        schema = Schema.from_dict(vars(schema) | entry.origin | {"targets": labels})
         place = f"{self._path}: {name}" if name else self._path
         source: MatrixSource
         if entry.kind == "sparse":
@@ -153,7 +184,7 @@ class Catalog:
         return name, parts or None
 
     def _guess_features(self, asked: tuple[str, ...]) -> str:
-        taken = (self._lookup(self._options.target), self._lookup(self._options.weights))
+        taken = {self._lookup(self._options.target), *self._target_parts, self._lookup(self._options.weights)}
         entries = {name: entry for name, entry in self._entries.items() if name not in taken}
         named = [name for name, entry in entries.items() if _base(name) in _FEATURES and entry.guessable]
         matrices = [
@@ -225,6 +256,28 @@ class Catalog:
             return None
         return self._lookup(getattr(model, role))
 
+    def _targets(self, name: str, matrix: Entry) -> tuple[Stored, tuple[str, ...]]:
+        """One target, or several and any names that they have. A model's come in its order."""
+        entry, n_rows = self._usable(name), matrix.shape[0]
+        picks: list[Any]
+        if entry.kind == "table":
+            table: Table = entry.open()
+            labels, picks = tuple(label for label, _ in table), [pick for _, pick in table]
+            if text := [label for label, pick in table if isinstance(pick, str)]:
+                raise DataError(f"{self._path}: {name} must hold numbers, but {listing(text)} do not")
+            targets: Stored = Columns(picks)
+        elif entry.kind == "array" and len(entry.shape) == 2 and entry.shape[0] == n_rows != entry.length:
+            targets = entry.open()
+            labels = tuple(matrix.origin.get("targets", ())) if name == "y" else ()
+            labels = labels if len(labels) == targets.width else ()
+            picks = [(targets, j) for j in range(targets.width)]
+        else:
+            return self._vector(name, matrix), ()
+        order = self._model and target_order(f"{self._path}: {name}", labels, self._model.targets)
+        if order:
+            return Columns([picks[j] for j in order]), tuple(labels[j] for j in order)
+        return targets, labels if len(labels) > 1 else ()
+
     def _vector(self, name: str, matrix: Entry) -> Stored:
         entry = self._usable(name)
         if entry.kind == "table" and entry.shape[0] == matrix.shape[0]:
@@ -232,6 +285,8 @@ class Catalog:
             if others or isinstance(pick, str):
                 raise DataError(f"{self._path}: {name} must have one column, of numbers")
             return Columns([pick])
+        if entry.kind == "sparse":
+            raise DataError(f"{self._path}: {name} is a sparse matrix, and can only be the features")
         if entry.length != matrix.shape[0]:
             hint = "; are the features stored transposed?" if matrix.shape[1:] == (entry.length,) else ""
             raise DataError(
@@ -248,11 +303,19 @@ class Catalog:
         target, weights, no_target = self._find_vectors(joined, first)
         if target is None and self._need_target:
             raise DataError(f"{self._path}: {no_target}")
-        self._options = replace(self._options, features=tuple(names), target=target, weights=weights)
-        columns = dict.fromkeys(name for name in (*names, target, weights) if name is not None)
-        table = [(name, (self._vector(name, first), 0)) for name in columns]
+        targets = dict(self._target_columns(target, first) if target else ())
+        self._options = replace(self._options, features=tuple(names), target=tuple(targets), weights=weights)
+        columns = {name: (self._vector(name, first), 0) for name in (*names, weights) if name is not None}
+        table = list((columns | targets).items())
         self._use({joined: Entry("table", first.shape, _JOINED, lambda: table)})
         return joined
+
+    def _target_columns(self, name: str, matrix: Entry) -> Table:
+        targets, labels = self._targets(name, matrix)
+        labels = labels or (
+            (name,) if targets.width == 1 else tuple(f"{name}[{j}]" for j in range(targets.width))
+        )
+        return [(label, (targets, j)) for j, label in enumerate(labels)]
 
     def _table_source(self, name: str, entry: Entry, asked: tuple[str, ...] | None) -> MatrixSource:
         table: Table = entry.open()
@@ -260,14 +323,18 @@ class Catalog:
         options = self._options if entry.layout == _JOINED else replace(self._options, features=asked)
         if entry.layout != _JOINED and (self._need_target or not self._model):
             for role, key in self._vectors_beside(name, ColumnFinder(place, tuple(names))).items():
-                table.append((key, (self._vector(key, entry), 0)))
-                names.append(key)
-                options = replace(options, **{role: key})  # type: ignore[arg-type]
+                if role == "target":
+                    table += (more := self._target_columns(key, entry))
+                    options = replace(options, target=tuple(label for label, _ in more))
+                else:
+                    table.append((key, (self._vector(key, entry), 0)))
+                    options = replace(options, weights=key)
+            names = [column for column, _ in table]
         holds = {j: pick for j, (_, pick) in enumerate(table) if isinstance(pick, str)}
         roles = choose_roles(place, names, options, self._model, _index_columns(table), holds)
         require_numbers(place, names, roles, holds, self._model)
         picks: list[Any] = [pick for _, pick in table]
-        y, weights = (None if j is None else picks[j] for j in (roles.target, roles.weights))
+        y, weights = ([picks[j] for j in each if j is not None] for each in (roles.targets, [roles.weights]))
         schema = replace(roles.schema, features=name)
         source = TableSource(place, schema, [picks[j] for j in roles.features], y, weights)
         source.layout = entry.layout
@@ -283,7 +350,9 @@ class Catalog:
         found = {}
         for role, names in usual.items():
             text = getattr(self._options, role) or getattr(self._model, role, None)
-            if text in columns or (not text and any(name in columns for name in names)):
+            if (text and not columns.absent(split_names(text, columns))) or (
+                not text and any(name in columns for name in names)
+            ):
                 continue
             if getattr(self._options, role):
                 names = list(filter(None, [self._lookup(text)]))
@@ -301,17 +370,20 @@ class Catalog:
             raise DataError(f"{self._path}: {name or 'it'} {entry.layout}")
         return entry
 
-    def _lookup(self, text: str | None) -> str | None:
+    def _lookup(self, text: str | tuple[str, ...] | None) -> str | None:
         """The one entry that a name means, if there is one."""
+        if isinstance(text, tuple):
+            return None
         if text is None or (name := text.strip("/")) in self._entries:
             return None if text is None else name
         found = {self._owners[j] for j in self._aliases.all(name)}
         return found.pop() if len(found) == 1 else None
 
-    def _named(self, text: str | None, option: str) -> str | None:
+    def _named(self, text: str | tuple[str, ...] | None, option: str) -> str | None:
         name = self._lookup(text)
         if text is not None and name is None:
-            raise self._lacks(text, option)
+            pieces = split_names(text, self)
+            raise self._lacks(next((each for each in pieces if each not in self), str(text)), option)
         return name
 
     def _lacks(self, text: str, option: str) -> DataError:

@@ -37,5 +37,5 @@ def arrow_roles(
     if not model:
         roles = roles._replace(schema=with_labels(path, roles.schema, options))
     elif not need_target:
-        roles = roles._replace(target=None, weights=None)
+        roles = roles._replace(targets=[], weights=None)
     return names, roles, list(partition_texts(path, fields.names).values())

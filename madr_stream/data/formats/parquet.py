@@ -132,19 +132,22 @@ def _numbers(
 
     largest = max(metadata.row_group(g).num_rows for g in range(metadata.num_row_groups))
     step = max(1, resources.memory // (3 * min(_OPEN_COLUMN, _BUFFER + 32 * largest)))
-    groups = [roles.features[j : j + step] for j in range(0, len(roles.features), step)]
-    vectors = [[j] for j in roles.used[len(roles.features) :]]
-    room = resources.room - 8 * len(vectors) * metadata.num_rows if len(groups) == 1 else 0
-    parts = [spooled(columns, room) for columns in groups] + [spooled(column) for column in vectors]
-    weights, y = (None if j is None else parts.pop() for j in (roles.weights, roles.target))
-    values = (
-        parts[0] if len(parts) == 1 else Columns([(part, j) for part in parts for j in range(part.width)])
-    )
+
+    def matrix(columns: list[int], room: int = 0) -> Stored:
+        if len(columns) <= step:
+            return spooled(columns, room)
+        parts = [spooled(columns[j : j + step]) for j in range(0, len(columns), step)]
+        return Columns([(part, j) for part in parts for j in range(part.width)])
+
+    n_others = len(roles.used) - len(roles.features)
+    values = matrix(roles.features, resources.room - 8 * n_others * metadata.num_rows)
+    y = matrix(roles.targets) if roles.targets else None
+    weights = None if roles.weights is None else matrix([roles.weights])
     source = DenseSource(path, roles.schema, values, y, weights)
     source.access = "decoded once"
     source.has_gaps, source.lacks_targets = (
         not with_gaps.isdisjoint(roles.features),
-        roles.target in with_gaps,
+        not with_gaps.isdisjoint(roles.targets),
     )
     source.has_empty_rows = len(with_nulls) == len(set(roles.used)) and _may_have_empty_rows(metadata)
     return source

@@ -119,12 +119,14 @@ class TableBuilder:
         table, roles = self.table, self._roles
         table.columns = [self._pieces[j][0] for j in roles.features]
         table.n_rows = sum(piece.n_rows for piece in table.columns[0])
-        for role, j in (("target", roles.target), ("weights", roles.weights)):
-            if j is not None and table.n_rows:
-                spec = Column(self._names[j], NUMBER, (0.0,))
-                pieces, _ = coded_column(list(cells_of(table, self._pieces[j][0])), spec, MB)
-                table.attach(role, PieceMatrix([pieces]))
+        for role, columns in (("target", roles.targets), ("weights", [roles.weights])):
+            if table.n_rows and (numbers := [self._numbers(j) for j in columns if j is not None]):
+                table.attach(role, PieceMatrix(numbers))
         if self.kept and table.n_rows:
             table.sides = [self._pieces[j][1] for j in self.kept]
             table.side_schema = pa.schema([(self._names[j], self._types[j]) for j in self.kept])
         return table
+
+    def _numbers(self, j: int) -> list[Piece]:
+        spec = Column(self._names[j], NUMBER, (0.0,))
+        return coded_column(list(cells_of(self.table, self._pieces[j][0])), spec, MB)[0]

@@ -5,7 +5,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import numpy as np
 from ...errors import ParameterError
 from ...system.resources import Resources
 from ...system.threads import in_order, in_parallel
-from ..chunk import Array, Chunk
+from ..chunk import Array, Chunk, in_all
 from ..source import Schema, Source
+from ..storage.matrix import read_vector
 from ..storage.stored import FLOAT64, Stored
 from .pieces import NUMBERS, Piece, PieceMatrix, Run, without_codes
 from .store import Store
@@ -61,6 +62,7 @@ class RawTable(Source):
 
     def attach(self, role: str, vector: Stored) -> None:
         self.vectors[role] = vector
+        self.n_targets = vector.width if role == "target" else self.n_targets
         self.has_target, self.has_weights = "target" in self.vectors, "weights" in self.vectors
 
     def labelled(self, start: int, stop: int) -> Array | None:
@@ -86,9 +88,8 @@ class RawTable(Source):
         table.columns = [[with_gaps(piece, codes) for piece in pieces] for pieces in self.columns]
         table.vectors, table.missing_values = dict(self.vectors), (*self.missing_values, *codes)
         if self.has_target:
-            table.attach(
-                "target", PieceMatrix([[with_gaps(p, codes) for p in _vector_pieces(self, "target")]])
-            )
+            targets = [[with_gaps(p, codes) for p in pieces] for pieces in _vector_pieces(self, "target")]
+            table.attach("target", PieceMatrix(targets))
         return table
 
     def side(self, start: int, stop: int) -> Any:
@@ -101,12 +102,12 @@ class RawTable(Source):
         return pa.table([side_cells(run, kind, start, stop) for run, kind in pairs], self.side_schema.names)
 
     def _vector(self, role: str, start: int, stop: int) -> Array | None:
-        return self.vectors[role].read(start, stop, FLOAT64).ravel() if role in self.vectors else None
+        return read_vector(self.vectors[role], start, stop) if role in self.vectors else None
 
 
 def usable(y: Array | None, weights: Array | None) -> Array | None:
     """The rows with a target and a weight, or None if that is all."""
-    flags = np.True_ if y is None else ~np.isnan(y)
+    flags = np.True_ if y is None else ~in_all(np.isnan(y))
     flags = flags if weights is None else flags & (weights > 0)
     return None if flags.all() else np.asarray(flags)
 
@@ -132,7 +133,7 @@ def as_raw(
 
     def pieces(run: tuple[int, int]) -> list[Piece]:
         chunk = source.read(*run)
-        targets = [] if chunk.y is None else [chunk.y]
+        targets = () if chunk.y is None else chunk.y.reshape(chunk.n_rows, -1).T
         columns = [without_codes(each, missing_values) for each in (*chunk.values.T, *targets)]
         columns += [chunk.row_weights()] * source.has_weights
         found = [Piece.of(store, NUMBERS, column) for column in columns]
@@ -147,9 +148,10 @@ def as_raw(
         setattr(table, name, getattr(source, name))
     table.columns, table.on_close = columns[: source.schema.n_features], source.close
     table.missing_values = missing_values
-    roles = ["target"] * source.has_target + ["weights"] * source.has_weights
-    for role, column in zip(roles, columns[source.schema.n_features :], strict=True):
-        table.attach(role, PieceMatrix([column]))
+    if source.has_target:
+        table.attach("target", PieceMatrix(columns[source.schema.n_features :][: source.n_targets]))
+    if source.has_weights:
+        table.attach("weights", PieceMatrix(columns[-1:]))
     return table
 
 
@@ -164,24 +166,31 @@ def joined(name: str, parts: Sequence[RawTable]) -> RawTable:
             column += pieces
     for role in ("target", "weights"):
         if any(role in part.vectors for part in parts):
-            table.attach(role, PieceMatrix([[p for part in parts for p in _vector_pieces(part, role)]]))
+            columns = zip(*(_vector_pieces(part, role) for part in parts), strict=True)
+            table.attach(role, PieceMatrix([list(chain(*pieces)) for pieces in columns]))
     return table
 
 
 def detached(table: RawTable) -> RawTable:
     """With a copy of its target and weights, so that the caller may reuse their memory."""
     for role in list(table.vectors):
-        table.attach(role, PieceMatrix([_vector_pieces(table, role)]))
+        table.attach(role, PieceMatrix(_vector_pieces(table, role)))
     return table
 
 
-def _vector_pieces(table: RawTable, role: str) -> list[Piece]:
+def _vector_pieces(table: RawTable, role: str) -> list[list[Piece]]:
+    """Of each of its columns."""
     vector = table.vectors.get(role)
     if isinstance(vector, PieceMatrix):
-        return list(vector.runs[0].pieces)
-    runs = pairwise([*range(0, table.n_rows, 1 << 17), table.n_rows])
-    parts = (vector.read(*run, FLOAT64).ravel() if vector else np.ones(run[1] - run[0]) for run in runs)
-    return [Piece.of(table.store, NUMBERS, part) for part in parts]
+        return [list(run.pieces) for run in vector.runs]
+    columns: list[list[Piece]] = [[] for _ in range(vector.width if vector else 1)]
+    for start, stop in pairwise(
+        [*range(0, table.n_rows, max((1 << 17) // len(columns), 1024)), table.n_rows]
+    ):
+        rows = vector.read(start, stop, FLOAT64) if vector else np.ones(stop - start)
+        for pieces, values in zip(columns, rows.reshape(stop - start, -1).T, strict=True):
+            pieces.append(Piece.of(table.store, NUMBERS, values))
+    return columns
 
 
 def _in_part(name: str, row: int) -> str:

@@ -14,18 +14,27 @@ from ...system.identity import WatchedFile
 from ..chunk import Array, Chunk
 from ..source import MAX_FEATURES, Schema, Source
 from ..validation import sum_repeats
-from .stored import FLOAT64, INT32, INT64, Columns, Mapped, Pick, Stored, float_type, gather
+from .stored import FLOAT64, INT32, INT64, Columns, InMemory, Mapped, Pick, Stored, float_type, gather
 
 CsrArrays = tuple[Stored, Stored, Stored]  # values, indices, offsets
 _OFFSETS_AT_ONCE = 1 << 17
 
 
 def require_one_for_each_row(name: str, n_rows: int, role: str, shape: tuple[int, ...]) -> None:
-    if shape[:1] != (n_rows,) or math.prod(shape[1:]) != 1:
+    """A row may have several targets."""
+    several = role == "target" and len(shape) == 2 and shape[1] > 1
+    if shape[:1] != (n_rows,) or not (several or math.prod(shape[1:]) == 1):
         raise DataError(
             f"{name} has {n_rows} rows, but the shape of the {role} is {shape}; "
-            "there must be one number for each row"
+            f"there must be one number for each row{', or one for each of its targets' * (role == 'target')}"
         )
+
+
+def read_vector(vector: Stored, start: int, stop: int) -> Array:
+    """These rows of the target or the weights, as a chunk holds them."""
+    if vector.width == 1:
+        return vector.read(start, stop, FLOAT64).ravel()
+    return vector.read(start, stop, float_type(vector.dtype))
 
 
 class MatrixSource(Source):
@@ -50,7 +59,9 @@ class MatrixSource(Source):
         """Set the "target" or the "weights"."""
         require_one_for_each_row(self.name, self.n_rows, role, vector.shape)
         if role not in self._vectors:
-            self._add_row_bytes(8)
+            self._add_row_bytes(8 if vector.width == 1 else vector.width * float_type(vector.dtype).itemsize)
+        if role == "target" and vector.width > 1:
+            self.n_targets, self.slow = vector.width, self.slow or vector.slow
         self._vectors[role] = vector
         self.watch(vector.files)
         self.has_target, self.has_weights = "target" in self._vectors, "weights" in self._vectors
@@ -101,7 +112,7 @@ class MatrixSource(Source):
 
     def _vector(self, role: str, start: int, stop: int) -> Array | None:
         vector = self._vectors.get(role)
-        return None if vector is None else vector.read(start, stop, FLOAT64).ravel()
+        return None if vector is None else read_vector(vector, start, stop)
 
 
 class DenseSource(MatrixSource):
@@ -146,8 +157,8 @@ class DenseSource(MatrixSource):
 class TableSource(DenseSource):
     """Features, target and weights that are columns of the same arrays, and so are read together."""
 
-    def __init__(self, name: str, schema: Schema, features: list[Pick], y: Pick | None, weights: Pick | None):
-        vectors = [None if pick is None else Columns([pick]) for pick in (y, weights)]
+    def __init__(self, name: str, schema: Schema, features: list[Pick], y: list[Pick], weights: list[Pick]):
+        vectors = [Columns(picks) if picks else None for picks in (y, weights)]
         self._groups = [Columns(features), *filter(None, vectors)]
         if len({part.shape[0] for group in self._groups for part in group.runs}) > 1:
             raise DataError(f"{name}: the columns differ in length")
@@ -155,7 +166,10 @@ class TableSource(DenseSource):
 
     def _read(self, start: int, stop: int) -> Chunk:
         values, *vectors = gather(self._groups, start, stop)
-        found = {role: v.ravel().astype(FLOAT64) for role, v in zip(self._vectors, vectors, strict=True)}
+        found = {
+            role: read_vector(InMemory(rows), 0, len(rows))
+            for role, rows in zip(self._vectors, vectors, strict=True)
+        }
         return Chunk(values, None, None, values.shape[1], found.get("target"), found.get("weights"), start)
 
 
@@ -187,7 +201,7 @@ class CsrSource(MatrixSource):
         self._value_bytes = self._dtype.itemsize + self._index_type.itemsize
         self._add_row_bytes(8)
         self.nbytes += self.n_values * self._value_bytes
-        self.slow = any(part.slow for part in arrays)
+        self.slow |= any(part.slow for part in arrays)
         self._mapped = isinstance(values, Mapped) or isinstance(self.indices, Mapped)
 
     def _read(self, start: int, stop: int) -> Chunk:

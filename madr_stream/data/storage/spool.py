@@ -21,7 +21,7 @@ class Spool:
     def __init__(self, room: int = 0):
         """Rows that take at most `room` bytes stay in memory."""
         self.n_rows = self.n_values = self.n_features = 0
-        self._room = room
+        self._room, self._n_targets = room, 1
         self._parts: dict[str, _InMemory | _OnDisk] = {}
         self._types: dict[str, np.dtype[Any]] = {}
 
@@ -90,7 +90,7 @@ class Spool:
         for part in self._types:
             array = chunk.row_weights() if part == "weights" else getattr(chunk, part)
             self._put(part, array[1:] + self.n_values if part == "indptr" else array)
-        self.n_rows += chunk.n_rows
+        self.n_rows, self._n_targets = self.n_rows + chunk.n_rows, chunk.n_targets
         self.n_values += chunk.values.size
         self.n_features = max(self.n_features, chunk.n_features)
 
@@ -105,6 +105,8 @@ class Spool:
 
     def _stored(self, part: str, width: int) -> Stored:
         array = self._parts[part].contents().view(self._types[part])
+        if part == "y" and self._n_targets > 1:
+            return stored(array.reshape(self.n_rows, self._n_targets))
         dense = part == "values" and "indptr" not in self._types
         return stored(array.reshape(self.n_rows, width) if dense else array)
 

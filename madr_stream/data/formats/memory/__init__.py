@@ -11,13 +11,13 @@ from ...._core.checks import first_not_finite
 from ....errors import DataError
 from ....system.resources import Resources
 from ...chunk import Chunk
-from ...columns.matching import column_order
+from ...columns.matching import ColumnFinder, column_order, target_order
 from ...columns.roles import needs_raw_columns
 from ...columns.selection import Selected
 from ...encoding.decision import encoded
 from ...raw.store import Store
 from ...raw.table import RawTable
-from ...source import ReadOptions, Schema, Source
+from ...source import ReadOptions, Schema, Source, listing
 from ...storage.matrix import CsrArrays, CsrSource, DenseSource, require_one_for_each_row
 from ...storage.stored import FLOAT64, Stored, is_plain, stored
 from ...validation import checked, has_nan, require_finite
@@ -47,6 +47,7 @@ def array_source(
     """The caller's objects, with the raw columns of a model's `schema`. Numbers are read in place."""
     source: Source
     model, schema = schema, schema and schema.raw
+    y, target_names = labelled_targets(y, model, resources)
     if is_dask(X):  # one chunk; a whole data set goes through `row_blocks`
         X = X.compute()
     if model and schema and schema.feature_names and is_row(X):
@@ -64,12 +65,12 @@ def array_source(
         unused = () if schema and schema.feature_names else frame.index_columns
         chosen = choose_columns(name, frame.labels, options, schema, unused)
         _require_features(name, (X.shape[0], chosen.schema.n_features))
-        own = [j for j in (chosen.target, chosen.weights) if j is not None]
+        own = [j for j in (*chosen.targets, chosen.weights) if j is not None]
         used = [*(chosen.features or range(len(frame.labels))), *own]
         if frame.is_numeric(used) and not needs_raw_columns(chosen.schema, options):
             values = frame.values(chosen.features)
             target, row_weights = vectors(y, weights, values.shape[0], resources)
-            target = target if chosen.target is None else frame.values([chosen.target])
+            target = frame.values(chosen.targets) if chosen.targets else target
             row_weights = row_weights if chosen.weights is None else frame.values([chosen.weights])
             source = DenseSource(name, chosen.schema, values, target, row_weights)
             source.is_table = True
@@ -85,7 +86,24 @@ def array_source(
         source = _matrix_source(X, y, weights, model and model.raw_columns(), resources, name)
     else:
         source = _some_columns(_matrix_source(X, y, weights, None, resources, name), options, schema)
+    if target_names and not model:
+        source.schema = replace(source.schema, targets=target_names)
     return with_remedies(source)
+
+
+def labelled_targets(y: Any, model: Schema | None, resources: Resources) -> tuple[Any, tuple[str, ...]]:
+    """A frame of several targets as numbers, in a model's order, and their names. Any other y as it is."""
+    if y is None or type(y) is np.ndarray and not y.dtype.names:
+        return y, ()
+    frame = as_frame(y.compute() if is_instance(y, "dask.dataframe", "DataFrame") else y, "y", resources)
+    if frame is None or len(frame.labels) < 2:
+        return y, ()
+    names = () if frame.labels == list(range(len(frame.labels))) else tuple(map(str, frame.labels))
+    ColumnFinder("y", names).several(names)  # refuses a repeated name
+    order = (model and target_order("y", names, model.targets)) or None
+    if text := [frame.labels[j] for j in order or range(len(frame.labels)) if not frame.is_numeric([j])]:
+        raise DataError(f"y must hold numbers, but these of its columns do not: {listing(text)}")
+    return frame.values(order), names
 
 
 def _attach(table: RawTable, y: Any, weights: Any, resources: Resources) -> None:
@@ -217,8 +235,10 @@ def _require_features(name: str, shape: tuple[int, ...]) -> None:
 
 
 def _vector(thing: Any, name: str, resources: Resources) -> Stored:
+    if isinstance(thing, Stored):
+        return thing
     if is_sparse(thing):
-        raise DataError(f"{name} must be a dense vector, not a sparse matrix")
+        raise DataError(f"{name} must be dense, not a sparse matrix")
     if is_dask(thing) or is_instance(thing, "dask.dataframe", "Series"):
         from .blocks import sized
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from ....errors import DataError
 from ....system.resources import Resources
-from ...storage.matrix import require_one_for_each_row
-from ...storage.stored import FLOAT64
+from ...storage.matrix import read_vector, require_one_for_each_row
 from . import vectors
 
 
@@ -28,6 +27,7 @@ def row_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> tuple[list
         lengths = dask.compute(*map(dask.delayed(len), blocks))
         nbytes = 8 * sum(lengths) * len(X.columns)
     n_rows, columns = sum(lengths), [blocks]
+    labels = list(y.columns) if len(getattr(y, "columns", ())) > 1 else None
     y, weights = sized(y), sized(weights)
     held = vectors(_unless_lazy(y), _unless_lazy(weights), n_rows, resources)
     for role, given, vector in zip(("target", "weights"), (y, weights), held, strict=True):
@@ -37,9 +37,13 @@ def row_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> tuple[list
         require_one_for_each_row("X", n_rows, role, (vector or given).shape)
         if vector:
             runs = pairwise(accumulate(lengths, initial=0))
-            columns.append([vector.read(start, stop, FLOAT64).ravel() for start, stop in runs])
+            columns.append([read_vector(vector, start, stop) for start, stop in runs])
+        elif given.ndim == 2 and given.shape[1] > 1:
+            columns.append(given.rechunk((lengths, -1)).to_delayed().ravel())
         else:
             columns.append(given.ravel().rechunk((lengths,)).to_delayed())
+    if labels:
+        columns[1] = [dask.delayed(_labelled)(block, labels) for block in columns[1]]
     return list(zip(*columns, strict=True)), nbytes
 
 
@@ -53,6 +57,12 @@ def sized(array: Any) -> Any:
         return array.to_dask_array(lengths=True)
     unknown = isinstance(array, da.Array) and np.isnan(array.size)
     return array.copy().compute_chunk_sizes() if unknown else array
+
+
+def _labelled(targets: Any, labels: list[Any]) -> Any:
+    import pandas
+
+    return pandas.DataFrame(targets, columns=labels)
 
 
 def _unless_lazy(array: Any) -> Any:

@@ -5,15 +5,21 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ....errors import DataError
-from ...columns.matching import ColumnFinder, column_order, require_same_columns, split_names
-from ...columns.roles import with_labels
+from ...columns.matching import (
+    ColumnFinder,
+    column_order,
+    require_same_columns,
+    require_same_targets,
+    split_names,
+)
+from ...columns.roles import named_targets, with_labels
 from ...columns.selection import reordered
 from ...source import ReadOptions, Schema, Source
 
 
 class Chosen(NamedTuple):
     features: list[int] | None  # None for all the columns, in order
-    target: int | None
+    targets: list[int]
     weights: int | None
     schema: Schema
 
@@ -24,31 +30,33 @@ def choose_columns(
     """Unlike a file, a frame has no default target. `unused` columns are features only if asked for."""
     names = tuple(map(str, labels))
     features: list[int] | None = None
-    target = weights = None
+    targets: list[int] = []
+    weights = None
     if unused or options.features or options.drop or options.target or options.weights:
         finder = ColumnFinder(name, names)
-        target, weights = (None if t is None else finder.one(t) for t in (options.target, options.weights))
+        targets = named_targets(name, names, options, model)
+        weights = None if options.weights is None else finder.one(options.weights)
         left_out = finder.dropped(options.drop)
         if asked := finder.several(split_names(options.features, finder)):
-            if both := [names[j] for j in asked if j in (target, weights)]:
+            if both := [names[j] for j in asked if j in (*targets, weights)]:
                 raise DataError(f"{name}: the target or weights, {both[0]!r}, cannot also be a feature")
         else:
-            left_out.update(j for j in (target, weights, *unused) if j is not None)
+            left_out.update(j for j in (*targets, weights, *unused) if j is not None)
         features = [j for j in asked or range(len(names)) if j not in left_out]
         labels = [labels[j] for j in features]
-    roles = [None if j is None else names[j] for j in (target, weights)]
+    target_names, weights_name = [names[j] for j in targets], None if weights is None else names[weights]
     if features is not None:
         names = tuple(names[j] for j in features)
     if model is None:
         # The labels 0, 1, 2... are pandas' way of giving no names.
         unnamed = labels == list(range(len(labels)))
         schema = Schema(
-            len(names), None if unnamed else names, roles[0], None, roles[1], integer_labels=unnamed
-        )
-        return Chosen(features, target, weights, with_labels(name, schema, options))
+            len(names), None if unnamed else names, weights=weights_name, integer_labels=unnamed
+        ).with_targets(target_names)
+        return Chosen(features, targets, weights, with_labels(name, schema, options))
     if order := _order(name, names, model):
         features = order if features is None else [features[j] for j in order]
-    return Chosen(features, target, weights, model)
+    return Chosen(features, targets, weights, model)
 
 
 def for_model(source: Source, model: Schema) -> Source:
@@ -66,6 +74,7 @@ def for_model(source: Source, model: Schema) -> Source:
 def like_first(source: Source, first: Schema) -> Source:
     """A later chunk, which must have the first one's columns and no others."""
     found = source.schema
+    require_same_targets(source.name, found, "the first chunk", first)
     if found.feature_names and first.feature_names:
         require_same_columns(source.name, found.feature_names, "the first chunk", first.feature_names)
     elif found.n_features != first.n_features:

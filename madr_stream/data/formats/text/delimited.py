@@ -129,7 +129,7 @@ def _roles(
     if model and header.blank and not (header.line or options.features or options.drop or options.target):
         require_trailing_separator(name, width, roles.features, model)
     if model and not need_target:
-        roles = roles._replace(target=None, weights=None)
+        roles = roles._replace(targets=[], weights=None)
     require_numbers(name, names, roles, {j: text[j] for j in text if j not in roles.features}, model)
     if model:
         return roles

@@ -97,7 +97,9 @@ class NumberParser(BlockParser):
             added = np.where(np.isnan(table).all(axis=1, keepdims=True), np.nan, values)
             place = {j: k for k, j in enumerate(used + folders)}
             table, used = np.hstack([table, added])[:, [place[j] for j in roles.used]], roles.used
-        y, weights = (None if j is None else table[:, used.index(j)] for j in (roles.target, roles.weights))
+        places = [used.index(j) for j in roles.targets]
+        y = table[:, places[0] if len(places) == 1 else places] if places else None
+        weights = None if roles.weights is None else table[:, used.index(roles.weights)]
         return Chunk.dense(stored(table[:, : len(roles.features)]).read(0, len(table), FLOAT64), y, weights)
 
     def empty_rows(self, count: int) -> Iterator[Chunk]:
