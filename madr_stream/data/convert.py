@@ -15,7 +15,8 @@ from ..system.resources import MB, Resources
 from ..system.threads import in_order
 from .chunk import Chunk
 from .dataset import Dataset, Span
-from .formats.hdf5.output import ORIGIN, Shapes, array_writer
+from .formats.hdf5.output import Shapes, array_writer
+from .formats.hierarchy import ORIGIN
 from .source import listing
 
 # The fields of a Schema that the layout itself shows.

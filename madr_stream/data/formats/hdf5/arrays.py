@@ -12,9 +12,11 @@ from ....system.identity import FileIdentity, WatchedFile
 from ....system.resources import Resources
 from ...chunk import Array
 from ...storage.stored import Field, Stored, map_file, stored
-from .chunks import BandCache, Sliced, Tiled
-from .conventions import unpacked
-from .objects import Handle, element_type, is_standard, label, open_file, own_name
+from ...storage.tiles import BandCache
+from ..conventions import unpacked
+from .chunks import Chunked, Sliced
+from .markers import implied_markers
+from .objects import Handle, attribute, element_type, is_standard, label, open_file, own_name
 from .storage import raw_files, require_filters, require_written
 from .virtual import Virtual
 
@@ -63,10 +65,18 @@ class Reader:
             raise DataError(f"{label(dataset)} must be an array of real numbers, not of {dataset.dtype}")
         if h5py.check_enum_dtype(dataset.dtype.base):
             raise DataError(f"{label(dataset)} is categorical, and regression needs numbers")
-        if not dataset.dtype.subdtype:
-            return unpacked(self.array(dataset, transposed), dataset)
-        array: Stored = Field(self.array(dataset), "values")
-        return unpacked(stored(array.view(0, array.shape[0]).T) if transposed else array, dataset)
+        if dataset.dtype.subdtype:
+            array: Stored = Field(self.array(dataset), "values")
+            array = stored(array.view(0, array.shape[0]).T) if transposed else array
+        else:
+            array = self.array(dataset, transposed)
+        names = set(dataset.attrs)
+        return unpacked(
+            array,
+            label(dataset),
+            lambda name: attribute(dataset, name) if name in names else None,
+            *implied_markers(dataset, array.dtype),
+        )
 
     def array(self, dataset: h5py.Dataset, transposed: bool = False) -> Stored:
         """The elements as they are stored, whatever their type."""
@@ -98,7 +108,7 @@ class Reader:
         sliced = (
             Sliced(dataset, handle, name, transposed)
             if dataset.chunks is None
-            else Tiled(dataset, handle, name, transposed, standard, self._cache, self.resources)
+            else Chunked(dataset, handle, name, transposed, standard, self._cache, self.resources)
         )
         sliced.files = files
         return sliced

@@ -2,32 +2,23 @@
 
 import json
 import posixpath
-from collections import deque
-from dataclasses import fields, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import h5py
-import numpy as np
 
 from ....errors import DataError
-from ...source import MAX_FEATURES, ReadOptions, Schema, Source
-from ...storage.matrix import CsrArrays
-from ...storage.stored import Field, stored
-from ..catalog import Catalog, Entry, record_columns, refused
+from ...source import ReadOptions, Schema, Source
+from ...storage.stored import Stored
+from ..catalog import Catalog, Entry, refused
+from ..hierarchy import Hierarchy, text_entry
 from .arrays import Reader
-from .conventions import Masked
 from .objects import attribute, label, open_file, own_name
-from .output import ORIGIN
 from .storage import layout, require_filters
 
-MOST_OBJECTS = 10_000
-_CATEGORICAL = "is categorical, and regression needs numbers"
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
-# Attributes that would change what the entries of a sparse matrix, or its gaps, stand for.
-_NEUTRAL = {"scale_factor": 1, "add_offset": 0, "fill_value": 0, "_FillValue": 0}
-# AnnData's side data, which is used only when it is named.
-_ASIDE = ("layers", "obsm", "obsp", "raw", "raw.X", "raw.var", "raw.varm", "uns", "var", "varm", "varp")
 
 
 def open_hdf5(
@@ -37,7 +28,7 @@ def open_hdf5(
     with open_file(path) as file:
         reader.watched = watched = list(filter(None, [reader.watch(file)]))
         try:
-            entries = _entries(file, reader, [options.features, options.target, options.weights])
+            entries = Hdf5Tree(path, file, reader).entries(options)
             source = Catalog(path, entries, options, model, need_target, watched).source()
         except (OSError, RuntimeError, KeyError, TypeError, UnicodeError, json.JSONDecodeError) as error:
             if getattr(error, "errno", None):
@@ -50,195 +41,87 @@ def open_hdf5(
     return source
 
 
-def _entries(file: h5py.File, reader: Reader, asked: list[Any]) -> dict[str, Entry]:
-    """Everything in the file, breadth first and through links."""
-    entries: dict[str, Entry] = {}
-    queue = deque([("", file)])
-    seen: set[h5py.Group] = set()
-    while queue:
-        name, item = queue.popleft()
-        if len(entries) + len(seen) > MOST_OBJECTS:
-            # Too many to list: only the usual names, and those that were given, are looked up.
-            wanted = [
-                text.strip("/") for text in ("X", "y", "sample_weight", *asked) if isinstance(text, str)
-            ]
-            found = {name: _entry(file[name], reader) for name in wanted if name in file}
-            if not found:
-                raise DataError(
-                    f"{file.filename} holds over {MOST_OBJECTS:,} objects; name one with --features"
-                )
-            return {name: entry for name, entry in found.items() if entry}
-        if entry := _entry(item, reader):
-            entries[name] = entry
-        elif isinstance(item, h5py.Group) and item not in seen:
-            seen.add(item)
-            for key, _ in zip(item, range(MOST_OBJECTS + 2), strict=False):
-                if isinstance(key, bytes) or key.startswith(("#", "_i_", "__categories")):
-                    continue  # the private parts of MATLAB, PyTables and AnnData
-                path = f"{name}/{key}".lstrip("/")
-                if (child := item.get(key)) is not None:
-                    queue.append((path, child))
-                else:
-                    link = item.get(key, getlink=True)
-                    place = getattr(link, "filename", getattr(link, "path", None))
-                    entries[path] = refused(
-                        f"is a link to {place}, which is missing" if place else "is damaged"
-                    )
-    return _annotated(file, entries, reader) if "obs" in file and "var" in file else entries
+class Hdf5Tree(Hierarchy):
+    """Adds links, and the conventions of MATLAB, netCDF and pandas."""
+
+    def __init__(self, name: str, file: h5py.File, reader: Reader):
+        super().__init__(name, file, reader.resources)
+        self._reader = reader
+
+    def is_group(self, item: Any) -> bool:
+        return isinstance(item, h5py.Group)
+
+    def members(self, group: h5py.Group) -> Iterator[tuple[str, Any]]:
+        for key in (key for key in group if isinstance(key, str)):
+            if (child := group.get(key)) is None:
+                link = group.get(key, getlink=True)
+                place = getattr(link, "filename", getattr(link, "path", None))
+                child = refused(f"is a link to {place}, which is missing" if place else "is damaged")
+            yield key, child
+
+    def parent(self, item: h5py.HLObject) -> tuple[h5py.Group, str]:
+        path, name = posixpath.split(own_name(item))
+        return item.file[path], name
+
+    def label(self, item: h5py.HLObject) -> str:
+        return label(item)
+
+    def attribute(self, item: h5py.HLObject, name: str) -> Any:
+        return attribute(item, name)
+
+    def layout(self, array: h5py.Dataset) -> str:
+        return layout(array)
+
+    def elements(self, array: h5py.Dataset) -> Stored:
+        return self._reader.array(array)
+
+    def numbers(self, array: h5py.Dataset, transposed: bool = False) -> Stored:
+        return self._reader.numbers(array, transposed)
+
+    def texts(self, array: h5py.Dataset) -> Iterable[str] | None:
+        fields = array.dtype.names
+        if not h5py.check_string_dtype(array.dtype[0] if fields else array.dtype):
+            return None
+        require_filters(array)
+        return (text.decode(errors="replace") for text in array[fields[0] if fields else ()])
+
+    def array_entry(self, array: Any, attributes: set[str]) -> Entry | None:
+        if not isinstance(array, h5py.Dataset):
+            return None
+        dimension = "CLASS" in attributes and attribute(array, "CLASS") == "DIMENSION_SCALE"
+        if dimension and "not a netCDF variable" in str(attribute(array, "NAME")):
+            return None
+        entry = super().array_entry(array, attributes)
+        if entry and "MATLAB_class" in attributes:
+            return _from_matlab(entry, array)
+        return replace(entry, guessable=False) if entry and dimension else entry
+
+    def group_entry(self, group: h5py.Group, attributes: set[str]) -> Entry | None:
+        if "pandas_type" in attributes:
+            return _pandas(group, self._reader)
+        if "MATLAB_sparse" in attributes:
+            shape = int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1
+            return self.sparse_entry(group, ("data", "ir", "jc"), shape, "csc")
+        return super().group_entry(group, attributes)
 
 
-def _annotated(file: h5py.File, entries: dict[str, Entry], reader: Reader) -> dict[str, Entry]:
-    """The entries of an AnnData file, as AnnData understands them."""
-    for name in ("obs", "obsm"):  # before version 0.7, each was one table
-        if name in entries and entries[name].kind == "table" and isinstance(file[name], h5py.Dataset):
-            del entries[name]
-            for field in file[name].dtype.names:
-                coded = name == "obs" and f"uns/{field}_categories" in file
-                entries[f"{name}/{field}"] = (
-                    refused(_CATEGORICAL) if coded else _field(file[name], field, reader)
-                )
-    for name, entry in entries.items():
-        part = name.partition("/")[0]
-        stands_for_x = "X" not in file and part in ("layers", "obsm") and entry.length is None
-        entry.guessable &= part not in _ASIDE or stands_for_x
-    return entries
-
-
-def _field(table: h5py.Dataset, name: str, reader: Reader) -> Entry:
-    """One field of a compound dataset, as an array."""
-    dtype = table.dtype[name]
-    if dtype.base.kind not in "fiub" or h5py.check_enum_dtype(dtype.base):
-        return _text()
-    return Entry(
-        "array",
-        table.shape + dtype.shape,
-        f"dense {dtype.base.name}, {layout(table)}",
-        lambda *_: Field(reader.array(table), name),
-    )
-
-
-def _entry(item: Any, reader: Reader) -> Entry | None:
-    """What an object is, or None if it is a plain group or of no interest."""
-    attributes = set(item.attrs)
-    encoding = attribute(item, "encoding-type") if "encoding-type" in attributes else None
-    if encoding == "categorical" or "categories" in attributes:
-        return refused(_CATEGORICAL)
-    if encoding == "nullable-string-array":  # its mask must not pass for a target
-        return _text()
-    if isinstance(item, h5py.Dataset):
-        return _dataset(item, attributes, reader)
-    if not isinstance(item, h5py.Group):
-        return None
-    if encoding in ("nullable-integer", "nullable-boolean"):
-        values, mask = item["values"], item["mask"]
-        return Entry(
-            "array", values.shape, encoding, lambda *_: Masked(reader.numbers(values), reader.array(mask))
-        )
-    if "pandas_type" in attributes:
-        return _pandas(item, reader)
-    if "MATLAB_sparse" in attributes:
-        shape = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
-        return _sparse(item, ("data", "ir", "jc"), shape, "csc", reader)
-    if all(part in item for part in ("data", "indices", "indptr")):
-        return _three_arrays(item, encoding, reader)
-    return None
-
-
-def _dataset(dataset: h5py.Dataset, attributes: set[str], reader: Reader) -> Entry | None:
-    matlab = attribute(dataset, "MATLAB_class") if "MATLAB_class" in attributes else None
-    dimension = "CLASS" in attributes and attribute(dataset, "CLASS") == "DIMENSION_SCALE"
-    if not dataset.shape or (dimension and "not a netCDF variable" in str(attribute(dataset, "NAME"))):
-        return None
-    if "MATLAB_empty" in attributes:
+def _from_matlab(entry: Entry, dataset: h5py.Dataset) -> Entry:
+    """MATLAB stores by column, which HDF5 sees as the axes reversed."""
+    kind = attribute(dataset, "MATLAB_class")
+    if "MATLAB_empty" in dataset.attrs:
         return refused("is empty")
-    try:
-        dtype = dataset.dtype
-    except (TypeError, ValueError):
-        return refused("has a type that NumPy lacks")
-    if dtype.names and dataset.ndim == 1 and not matlab:
-        shape = (len(dataset), len(dtype.names))
-        return Entry(
-            "table", shape, f"table, {layout(dataset)}", lambda: record_columns(reader.array(dataset))
-        )
-    shape, dtype = dataset.shape + dtype.shape, dtype.base
-    if dtype.kind in "SO" or matlab == "char":
-        return _text()
-    if h5py.check_enum_dtype(dtype):
-        return refused(_CATEGORICAL)
-    if dtype.kind not in "fiub" or (matlab and not matlab.startswith(_MATLAB_NUMBERS)):
-        return refused(f"holds {dtype}, not real numbers")
-    transposed = matlab is not None  # MATLAB stores by column, which HDF5 sees as the axes reversed
-    return Entry(
-        "array",
-        shape[:: -1 if transposed else 1],
-        f"dense {dtype.name}, {layout(dataset)}{', transposed (MATLAB)' * transposed}",
-        lambda swap=False: reader.numbers(dataset, transposed != swap),
-        partial(_feature_names, dataset),
-        attribute(dataset, "column") if "column" in attributes else None,
-        _origin(dataset) if ORIGIN in attributes else {},
-        guessable=not dimension,
+    if entry.kind == "refused":
+        return entry
+    if kind == "char":
+        return text_entry()
+    if entry.kind == "table" or not kind.startswith(_MATLAB_NUMBERS):
+        return refused(f"holds {dataset.dtype.base}, not real numbers")
+    return replace(
+        entry,
+        shape=entry.shape[::-1],
+        layout=f"{entry.layout}, transposed (MATLAB)",
+        open=lambda swap=False: entry.open(not swap),
     )
-
-
-def _text() -> Entry:
-    return replace(refused("holds text or objects"), guessable=False)
-
-
-def _three_arrays(group: h5py.Group, encoding: str | None, reader: Reader) -> Entry:
-    order = encoding or attribute(group, "h5sparse_format") or attribute(group, "format")
-    shape = group.attrs.get("shape", group.attrs.get("h5sparse_shape", group.get("shape")))
-    if shape is None or np.shape(shape) != (2,) or np.asarray(shape).dtype.kind not in "iu" or min(shape) < 0:
-        return refused("is a sparse matrix without a shape; give it a `shape` attribute of two integers")
-    n, d = map(int, shape)
-    if "barcodes" in group:  # 10x: CSC of features by rows
-        n, d, order = d, n, "csr"
-    elif order is None:
-        order = "csr" if len(group["indptr"]) != d + 1 or n == d else "csc"
-    if order[:3] not in ("csr", "csc"):
-        return refused(f"is a sparse matrix in the format {order}, not CSR or CSC")
-    return _sparse(group, ("data", "indices", "indptr"), (n, d), order[:3], reader)
-
-
-def _sparse(
-    group: h5py.Group, parts: tuple[str, ...], shape: tuple[int, int], order: str, reader: Reader
-) -> Entry:
-    if shape[1] > MAX_FEATURES:
-        return refused(f"has {shape[1]:,} features, and the limit is {MAX_FEATURES:,}")
-
-    def open_arrays() -> CsrArrays:
-        # MATLAB leaves out the values and indices of a matrix of zeros.
-        values, indices, indptr = (
-            read(group[part]) if part in group else stored(np.empty(0, np.int32))
-            for part, read in zip(parts, (reader.numbers, reader.array, reader.array), strict=True)
-        )
-        if order == "csr":
-            return values, indices, indptr
-        from ...storage.transpose import csc_by_row
-
-        return csc_by_row((values, indices, indptr), shape, label(group), reader.resources)
-
-    values = group.get(parts[0], group[parts[2]])
-    if values.dtype.kind not in "fiub":
-        return refused(f"holds {values.dtype}, not real numbers")
-    for name, neutral in _NEUTRAL.items():
-        if np.any((value := group.attrs.get(name, neutral)) != neutral):
-            return refused(f"is a sparse matrix with a {name} of {value}; store its true values instead")
-    return Entry(
-        "sparse",
-        shape,
-        f"{order.upper()} {values.dtype.name}, {layout(values)}",
-        open_arrays,
-        partial(_feature_names, group),
-        origin=_origin(group),
-    )
-
-
-def _origin(matrix: h5py.HLObject) -> dict[str, Any]:
-    """What `convert` kept of how its input was read."""
-    kept = json.loads(attribute(matrix, ORIGIN) or "{}")
-    if (zero_based := attribute(matrix, "libsvm_zero_based")) is not None:
-        kept["zero_based"] = bool(zero_based)
-    return {field.name: kept[field.name] for field in fields(Schema) if field.name in kept}
 
 
 def _pandas(group: h5py.Group, reader: Reader) -> Entry:
@@ -259,29 +142,3 @@ def _pandas(group: h5py.Group, reader: Reader) -> Entry:
     return Entry(
         "table", rows.shape[:1], f"pandas {kind}, {layout(rows)}", partial(frame_columns, group, reader)
     )
-
-
-def _feature_names(matrix: Any) -> tuple[str, ...] | None:
-    """The names that `convert`, AnnData or 10x keep beside a matrix."""
-    name, names = own_name(matrix), None
-    parent = matrix.file[posixpath.dirname(name)]
-    if isinstance(matrix, h5py.Group) and "barcodes" in matrix:
-        names = matrix.get("features/id", matrix.get("genes"))
-    elif name.endswith("/X") or parent.name.endswith("/layers"):
-        parent = parent if name.endswith("/X") else parent.parent
-        columns = parent.get("var")
-        names = parent.get("feature_names")
-        if isinstance(columns, h5py.Group):
-            names = columns.get(attribute(columns, "_index") or "_index")
-            names = names.get("values") if isinstance(names, h5py.Group) else names
-        elif isinstance(columns, h5py.Dataset) and columns.dtype.names:  # the index is the first field
-            names = columns
-    if not isinstance(names, h5py.Dataset) or names.ndim != 1:
-        return None
-    if not h5py.check_string_dtype(names.dtype[0] if names.dtype.names else names.dtype):
-        return None
-    require_filters(names)
-    texts = names[names.dtype.names[0] if names.dtype.names else ()]
-    found = tuple(text.decode(errors="replace") for text in texts)
-    # AnnData numbers the columns that were given no names.
-    return None if all(name == str(j) for j, name in enumerate(found)) else found

@@ -13,7 +13,6 @@ from numpy.typing import DTypeLike
 from ...chunk import Array
 
 Shapes = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
-ORIGIN = "madr_stream_schema"  # the attribute in which `convert` keeps how its input was read
 
 
 @contextmanager
