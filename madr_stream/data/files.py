@@ -38,9 +38,9 @@ def open_files(
     paths = [file for path in given for file in files_of(path)]
     options = with_partitions(options, paths)
     each = resources if len(paths) == 1 else replace(resources, room=0)  # their total is not known yet
-    with ExitStack() as stack:
+    with ExitStack() as pipes, ExitStack() as stack:
         inputs = [
-            path if os.path.isfile(path) else stack.enter_context(closing(Pipe(path))) for path in paths
+            path if os.path.isfile(path) else pipes.enter_context(closing(Pipe(path))) for path in paths
         ]
         watched = [WatchedFile(path) for path in inputs if not isinstance(path, Pipe)]
         formats = [file_format(path, options, schema) for path in inputs]

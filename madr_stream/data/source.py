@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import ParameterError
 from .chunk import Array, Chunk
 from .encoding.encoder import CATEGORY, Encoder
+from .raw.spellings import Spellings
 
 MAX_FEATURES = 2**31 - 1
 FORMATS = ("csv", "tsv", "libsvm", "parquet", "feather", "hdf5", "npy", "npz")
@@ -181,6 +182,7 @@ class Source(ABC):
     drops_rows: bool = False  # its chunks may come with dropped rows
     filled: Mapping[str, int] = {}  # cells, by column
     new_levels: Mapping[str, int] = {}  # cells with a level that has no feature of its own, by column
+    spellings: Spellings | None = None  # of a text table
     side_schema: Any = None  # Arrow's, of the columns that `side` gives
 
     @abstractmethod

@@ -12,6 +12,7 @@ import pytest
 from pyarrow import parquet
 
 from madr_stream.data import ReadOptions, Schema, open_files
+from madr_stream.data.encoding.decision import encoded
 from madr_stream.data.formats.detection import file_format
 from madr_stream.data.formats.tables import open_table
 from madr_stream.errors import BudgetError, DataError
@@ -33,6 +34,8 @@ def read(tmp_path):
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         source = open_table(str(path), file_format(str(path)), ReadOptions(**options), model, resources, True)
+        if source.is_raw:  # a word among numbers is judged with all of its column
+            (source,) = encoded([source], ReadOptions(**options), resources, model)
         rows = source.read(0, source.n_rows)
         y, weights = (None if part is None else part.tolist() for part in (rows.y, rows.weights))
         return SimpleNamespace(

@@ -38,6 +38,7 @@ from madr_stream.progress import Monitor
 from tests.automatic.test_choice import linear
 from tests.automatic.test_copies import repeated
 from tests.cli_helpers import write_csv, write_libsvm
+from tests.data.test_table_parts import CODES, write_parts
 from tests.table_helpers import fitted, shops
 
 CUTS = (0, 0.05, 0.05, 0.3, 1)  # unequal, and one is empty
@@ -151,6 +152,11 @@ def test_tables_share_the_first_one_s_target(client, tmp_path):
     write_csv(paths[0], X[:400], y[:400], "abcy")
     write_csv(paths[1], np.c_[y, X[:, :0:-1]][400:], X[400:, 0], "ycba")
     assert_same_fit(MADRRegressor().fit(paths, client=client), MADRRegressor().fit(X, y))
+
+
+def test_a_shard_that_looks_like_numbers_keeps_its_levels(client, tmp_path):
+    whole, parts = write_parts(tmp_path, CODES["numbers"])
+    assert_same_fit(MADRRegressor().fit(parts, client=client), MADRRegressor().fit(whole))
 
 
 def test_empty_rows_and_parts(client, tmp_path):

@@ -55,9 +55,13 @@ class Selected(Source):
 
 
 def reordered(source: Source, schema: Schema, order: list[int]) -> Source:
-    if source.is_raw:
-        return source.with_columns(schema, order)  # type: ignore[attr-defined]
-    return Selected(source, schema, order)
+    view: Source = (
+        source.with_columns(schema, order)  # type: ignore[attr-defined]
+        if source.is_raw
+        else Selected(source, schema, order)
+    )
+    view.spellings = source.spellings and source.spellings.reordered(order)
+    return view
 
 
 def chosen_columns(source: Source, asked: tuple[str, ...] | None, drop: tuple[str, ...]) -> Source:

@@ -28,7 +28,7 @@ def coded_rows(raw: Source, encoder: Encoder, resources: Resources) -> tuple[Sou
     if not isinstance(raw, RawTable) and all(specs[j].kind == NUMBER for j in used):
         matrix = raw if len(used) == len(specs) else Selected(raw, Schema(len(used)), used)
         return matrix, *_matrix_gaps(matrix, resources)
-    table = as_raw(raw, Store.within(resources), resources)
+    table = as_raw(raw, Store.within(resources), resources).with_spellings(specs)
     cells = [list(cells_of(table, table.columns[j])) for j in used]
     found = for_each_column(
         lambda k, column, limit: coded_column(column, specs[used[k]], limit), cells, resources

@@ -85,7 +85,7 @@ def _tallies(
 ) -> list[Tally]:
     if any(spec.kind != NUMBER for spec in specs):
         store = Store(0)
-        sources = [as_raw(source, store, resources) for source in sources]
+        sources = [as_raw(source, store, resources).with_spellings(specs) for source in sources]
     most = level_limit(specs, memory)
     found = _by_column(sources, resources, lambda j, column, limit: take_tally(column, specs[j], limit, most))
     for source in (each for each in sources if not isinstance(each, RawTable)):

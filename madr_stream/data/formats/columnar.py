@@ -1,8 +1,9 @@
 """What the readers of Arrow's typed columns share."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -11,6 +12,7 @@ from ..columns.partitions import partition_texts, partition_values
 from ..columns.roles import Roles, choose_roles, with_labels
 from ..raw.arrow_types import is_number, plain_type
 from ..source import ReadOptions, Schema
+from .stream import unchanged
 
 
 @contextmanager
@@ -21,6 +23,19 @@ def arrow_errors(path: str, format: str) -> Iterator[None]:
         if getattr(error, "errno", None):
             raise
         raise DataError(f"{path} is cut off, damaged or not {format} ({str(error).strip()})") from None
+
+
+@contextmanager
+def arrow_file(path: str, format: str) -> Iterator[tuple[BinaryIO, Any]]:
+    """The file as Python holds it, and as Arrow does. It must not change during the block."""
+    # Python's open gives its errors for a missing file, and a descriptor, which Arrow 17's OSFile lacks.
+    with (
+        arrow_errors(path, format),
+        open(path, "rb") as held,
+        unchanged(path, held.fileno()),
+        pa.OSFile(os.fsencode(path)) as file,
+    ):
+        yield held, file
 
 
 def arrow_roles(

@@ -1,6 +1,5 @@
 """Feather, which is Arrow's own format, as a file or as a stream."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +10,7 @@ from ..raw.batches import from_batches, require_types
 from ..raw.store import Store
 from ..source import ReadOptions, Schema, Source
 from ..storage.spool import Spool
-from .columnar import arrow_errors, arrow_roles
-from .stream import unchanged
+from .columnar import arrow_file, arrow_roles
 
 
 def read_feather(
@@ -24,12 +22,7 @@ def read_feather(
     store: Store,
 ) -> Source:
     """It is read one of its own batches at a time."""
-    with (
-        arrow_errors(path, "Feather"),
-        open(path, "rb") as held,
-        unchanged(path, held.fileno()),
-        pa.OSFile(os.fsencode(path)) as file,
-    ):
+    with arrow_file(path, "Feather") as (held, file):
         opener = pa.ipc.open_file if held.read(6) == b"ARROW1" else pa.ipc.open_stream
         fields = opener(file).schema
         if not len(fields):

@@ -1,6 +1,5 @@
 """Parquet, decoded a few columns at a time, because each open column holds a page and a dictionary."""
 
-import os
 from typing import Any
 
 import pyarrow as pa
@@ -19,8 +18,7 @@ from ..storage.matrix import DenseSource
 from ..storage.spool import Spool
 from ..storage.stored import Columns, Stored, stored
 from ..validation import has_nan
-from .columnar import arrow_errors, arrow_roles
-from .stream import unchanged
+from .columnar import arrow_file, arrow_roles
 
 _BUFFER = 1 << 16
 _OPEN_COLUMN = 4 * MB  # a page and a dictionary of the usual size, each packed and unpacked
@@ -35,13 +33,7 @@ def read_parquet(
     store: Store,
 ) -> Source:
     """Plain numbers are decoded into spools, and other tables into a raw one that is left to `complete`."""
-    # Python's open gives its errors for a missing file, and a descriptor, which Arrow 17's OSFile lacks.
-    with (
-        arrow_errors(path, "Parquet"),
-        open(path, "rb") as held,
-        unchanged(path, held.fileno()),
-        pa.OSFile(os.fsencode(path)) as file,
-    ):
+    with arrow_file(path, "Parquet") as (held, file):
         opened = parquet.ParquetFile(file)
         metadata, fields = opened.metadata, opened.schema_arrow
         if not metadata.num_rows:  # writers give an empty part any types, or no columns at all

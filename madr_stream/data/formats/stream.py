@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, BinaryIO
 
 from ...system.identity import FileIdentity, changed
+from ..storage.spool import scratch_space
 from .tables import require_arrow
 
 HEAD = 1 << 16  # bytes, by which a format is told
@@ -39,6 +40,8 @@ def unchanged(name: str, descriptor: int) -> Iterator[None]:
 class Pipe(str):
     """The path of a pipe, or "-" for standard input, whose first bytes can be read twice."""
 
+    _copy: Any = None  # of what has been read beyond those, if it is kept
+
     def __init__(self, path: str):
         if path != "-" and not os.path.exists(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -51,20 +54,42 @@ class Pipe(str):
     def head(self) -> bytes:
         return self.file.read(HEAD)
 
+    def keep(self) -> None:
+        """From now on all of it can be read twice, from a temporary file."""
+        import tempfile
+
+        self._copy = tempfile.SpooledTemporaryFile(HEAD)  # noqa: SIM115
+
+    def from_start(self) -> io.RawIOBase:
+        if self._copy is None:
+            return _Replay(io.BytesIO(self.head), self.file)
+        self._copy.seek(0)
+        return _Replay(io.BytesIO(self.head), _Replay(self._copy, self.file, keeps=True))
+
     def close(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
         if self != "-" and "file" in vars(self):
             self.file.close()
 
 
 class _Replay(io.RawIOBase):
-    def __init__(self, head: bytes, rest: Any):
-        self._head, self._rest = io.BytesIO(head), rest
+    """One file and then another. If it `keeps`, what is read of the second is added to the first."""
+
+    def __init__(self, head: Any, rest: Any, keeps: bool = False):
+        self._head, self._rest, self._keeps = head, rest, keeps
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+        if count := self._head.readinto(buffer):
+            return count
+        count = self._rest.readinto(buffer)
+        if self._keeps:
+            with scratch_space():
+                self._head.write(memoryview(buffer)[:count])
+        return count
 
 
 class Stream(ExitStack):
@@ -80,7 +105,8 @@ class Stream(ExitStack):
         if path == "-" or isinstance(path, Pipe):
             pipe = path if isinstance(path, Pipe) else Pipe(path)
             raw: Any = pipe.file
-            self.file: Any = io.BufferedReader(_Replay(pipe.head, io.BytesIO() if head_only else raw))
+            start: Any = io.BytesIO(pipe.head) if head_only else pipe.from_start()
+            self.file: Any = io.BufferedReader(start)
         else:
             self.file = raw = self.enter_context(open(path, "rb"))  # noqa: SIM115
         with suppress(io.UnsupportedOperation):  # standard input that Python holds in memory
@@ -93,7 +119,7 @@ class Stream(ExitStack):
             require_arrow(self.name)
             import pyarrow
 
-            borrowed = io.BufferedReader(_Replay(b"", self.file))  # Arrow closes what it is given
+            borrowed = io.BufferedReader(_Replay(io.BytesIO(), self.file))  # Arrow closes what it is given
             self.file = self.enter_context(io.BufferedReader(pyarrow.CompressedInputStream(borrowed, "zstd")))
         elif self.packed:
             module = importlib.import_module(self.packed)

@@ -14,6 +14,7 @@ from ...errors import ParameterError
 from ...system.resources import Resources
 from ...system.threads import in_order, in_parallel
 from ..chunk import Array, Chunk, in_all
+from ..encoding.encoder import CATEGORY, Column
 from ..source import Schema, Source
 from ..storage.matrix import read_vector
 from ..storage.stored import FLOAT64, Stored
@@ -78,6 +79,15 @@ class RawTable(Source):
         table.schema, table.columns = schema, [self.columns[j] for j in order]
         return table
 
+    def with_spellings(self, specs: Sequence[Column]) -> "RawTable":
+        """The table with the text of any categories that were read as numbers."""
+        categories = (j for j, spec in enumerate(specs) if spec.kind == CATEGORY)
+        if not self.spellings or not (lost := [j for j in categories if not _is_text(self.columns[j])]):
+            return self
+        table, spelled = copy.copy(self), dict(zip(lost, self.spellings.of(lost), strict=True))
+        table.columns = [spelled.get(j, pieces) for j, pieces in enumerate(self.columns)]
+        return table
+
     def with_gaps(self, missing_values: Sequence[str]) -> "RawTable":
         """The table with gaps for these codes too."""
         if not (codes := [code for code in missing_values if code not in self.missing_values]):
@@ -103,6 +113,10 @@ class RawTable(Source):
 
     def _vector(self, role: str, start: int, stop: int) -> Array | None:
         return read_vector(self.vectors[role], start, stop) if role in self.vectors else None
+
+
+def _is_text(pieces: Sequence[Piece]) -> bool:
+    return all(piece.words for piece in pieces)
 
 
 def usable(y: Array | None, weights: Array | None) -> Array | None:
@@ -144,7 +158,7 @@ def as_raw(
     columns = list(map(list, zip(*in_order(pieces, runs, resources.threads), strict=True)))
     table = RawTable(source.name, source.schema, store, source.n_rows)
     table.has_empty_rows, table.empty_rows = source.has_empty_rows, source.empty_rows
-    for name in ("layout", "no_target", "missing_remedy", "n_skipped", "is_table"):
+    for name in ("layout", "no_target", "missing_remedy", "n_skipped", "is_table", "spellings"):
         setattr(table, name, getattr(source, name))
     table.columns, table.on_close = columns[: source.schema.n_features], source.close
     table.missing_values = missing_values

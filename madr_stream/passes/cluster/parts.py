@@ -46,7 +46,7 @@ def opening() -> Iterator[list[str]]:
 
 def facts_of(source: Source) -> dict[str, Any]:
     """All that describes a source, and nothing that reads it."""
-    return {name: getattr(source, name) for name in Source.__annotations__ if name != "on_close"}
+    return {name: getattr(source, name) for name in Source.__annotations__.keys() - {"on_close", "spellings"}}
 
 
 class Rows(Source):

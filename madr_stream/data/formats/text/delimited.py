@@ -1,20 +1,24 @@
 """CSV and TSV: PyArrow parses each block of lines, and a block that fails is searched for the cause."""
 
-import os
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ....errors import DataError
+from ....system.identity import WatchedFile
 from ....system.resources import MB, Resources
 from ...columns.partitions import partition_texts, partition_values
 from ...columns.positions import require_trailing_separator
 from ...columns.roles import Roles, choose_roles, needs_raw_columns, require_numbers, with_labels
 from ...encoding.decision import gap_rule
+from ...raw.pieces import Piece
+from ...raw.spellings import Spellings
 from ...raw.store import Store
+from ...raw.table import RawTable
 from ...source import ReadOptions, Schema, Source
 from ...storage.spool import Spool
+from ..stream import Pipe
 from .cells import BadRow, is_text, shown
 from .faults import MayBeText
 from .header import Header, read_header
@@ -25,13 +29,6 @@ from .thousands import grouping_fault
 
 _COLUMN_BYTES = 14_000  # what Arrow sets up for each column of each block
 _RAW_BLOCK = 4 * MB  # each block's words are stored, and each of its columns costs a few calls
-
-
-class _ReadAsWords(Exception):
-    """Read as numbers at first, these columns lost spellings that are levels: NA, 1E5 or 20 digits."""
-
-    def __init__(self, columns: frozenset[int]):
-        self.columns = columns
 
 
 def read_delimited(
@@ -45,15 +42,26 @@ def read_delimited(
     """A text table, decoded into a spool or a raw table. Its empty rows are kept only for prediction."""
     # After freeing this much at once, glibc keeps the pages of Arrow's buffers from one block to the next.
     np.empty(resources.chunk_bytes // 2, np.uint8)
+    if isinstance(path, Pipe):
+        path.keep()
     read = partial(_read, path, options, model, resources, need_target, store)
-    words: frozenset[int] | None = None
-    while True:
+    watched = None if isinstance(path, Pipe) else WatchedFile(path)
+    try:
+        source, features = read(None)
+    except MayBeText:
+        source, features = read(frozenset())
+
+    def as_words(columns: frozenset[int]) -> dict[int, list[Piece]]:
         try:
-            return read(words)
-        except MayBeText:
-            words = frozenset()
-        except _ReadAsWords as found:
-            words = found.columns
+            table, _ = read(columns)
+        finally:
+            if watched:
+                watched.require_unchanged(by_name=True)
+        assert isinstance(table, RawTable)
+        return {j: pieces for j, pieces in zip(features, table.columns, strict=True) if j in columns}
+
+    source.spellings = Spellings(as_words, features)
+    return source
 
 
 def _read(
@@ -64,8 +72,8 @@ def _read(
     need_target: bool,
     store: Store,
     words: frozenset[int] | None,
-) -> Source:
-    """Given the columns of `words`, the table is raw. `MayBeText` and `_ReadAsWords` ask to read it again."""
+) -> tuple[Source, list[int]]:
+    """The table and its features' columns. Given the columns of `words`, it is raw, as `MayBeText` asks."""
     keeps_empty_rows = bool(model) and not need_target
     parser: BlockParser
     source: Source
@@ -73,13 +81,10 @@ def _read(
         try:
             header = read_header(lines, options, model)
             if header is None:
-                return Spool().finish(lines.name)
+                return Spool().finish(lines.name), []
             partitions = partition_values(path, header.names)
             roles = _roles(lines.name, header, partitions, options, model, need_target)
-            again = os.path.isfile(path)  # a pipe cannot be read again
-            numeric = [
-                not header.is_words(j) and (again or not header.is_empty(j)) for j in range(len(header.names))
-            ]
+            numeric = [not header.is_words(j) for j in range(len(header.names))]
             numeric += [not isinstance(value, str) for value in partitions.values()]
             raw = words is not None
             if raw or needs_raw_columns(roles.schema, options) or not all(numeric[j] for j in roles.used):
@@ -91,14 +96,12 @@ def _read(
                 parser = RawParser(lines, header, builder, features, keeps_empty_rows, words or frozenset())
                 _allow_for(lines, len(builder.wanted), _RAW_BLOCK)
                 source, n_empty = parser.table(partition_texts(path, header.names).values())
-                if again and parser.turned_to_words:
-                    raise _ReadAsWords(parser.turned_to_words.union(words or ()))
             else:
                 missing, values = gap_rule(options, True, model), list(partitions.values())
                 parser = NumberParser(header, roles, values, missing, bool(model), keeps_empty_rows)
                 source, n_empty = _numbers(lines, parser, roles)
         except BadRow as bad:
-            if isinstance(bad, MayBeText) and again and words is None:
+            if isinstance(bad, MayBeText) and words is None:
                 raise
             raise lines.error(*bad.args) from None
     if fault := grouping_fault(
@@ -108,7 +111,7 @@ def _read(
     source.has_empty_rows, source.n_skipped = (n_empty > 0, 0) if keeps_empty_rows else (False, n_empty)
     source.empty_rows = np.asarray(parser.kept_empty)
     source.layout = str(header)
-    return source
+    return source, roles.features
 
 
 def _roles(

@@ -15,6 +15,7 @@ MISSING_CELLS, TRUE_CELLS, FALSE_CELLS = (
     [space + word for word in words for space in ("", " ")]
     for words in (MISSING, (*TRUE, "1"), (*FALSE, "0"))
 )
+_NO_NUMBER = "is not a number; "
 
 
 class MayBeText(BadRow):
@@ -57,10 +58,11 @@ class FaultFinder:
                 raise BadRow(above, f"expected {len(names)} cells, but found {len(cells)} in {row}; {remedy}")
             for j in columns:
                 if cause := self._cell_fault(cells, j):
-                    raise self._bad_cell(text, above, j, f"{shown(cells[j])} in column {names[j]!r} {cause}")
+                    raise self._bad_cell(text, above, j, cells[j], cause)
 
-    def _bad_cell(self, text: str, above: int, column: int, message: str) -> BadRow:
+    def _bad_cell(self, text: str, above: int, column: int, cell: str, cause: str) -> BadRow:
         header = self._header
+        message = f"{shown(cell)} in column {header.names[column]!r} {cause}"
         cells = (row.cells[column : column + 1] for row in rows_of(text, header.separator))
         words = (
             cell
@@ -68,7 +70,9 @@ class FaultFinder:
             if is_text(cell) and cell != header.names[column]
         )
         open_ = column in self._used and (header.is_empty(column) or column in self._droppable)
-        if not open_ or not list(islice(words, 0 if header.is_empty(column) else 1, 2)):
+        # One word alone settles nothing, unless its row shows it to be a unit or a name.
+        enough = 1 if header.is_empty(column) or cause.startswith(_NO_NUMBER) else 2
+        if not open_ or len(list(islice(words, enough))) < enough:
             return BadRow(above, message)
         doubt = MayBeText(above, message)
         doubt.column = column
@@ -107,4 +111,4 @@ class FaultFinder:
         n_words = sum(is_text(cells[j]) for j in self._used)
         if (is_first or n_words > 1) and not any(is_number(cells[j]) for j in self._used):
             return "is in a row of units or notes, which has no numbers; delete the line"
-        return "is not a number; " + cell_remedy(cells[column], names[column], column in self._droppable)
+        return _NO_NUMBER + cell_remedy(cells[column], names[column], column in self._droppable)

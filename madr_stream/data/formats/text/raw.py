@@ -49,13 +49,8 @@ class RawParser(BlockParser):
         self._used = sorted(j for j in builder.used if j < len(header.names))
         self._kept = [j for j in builder.kept if j < len(header.names)]
         self._numeric = frozenset(filter(header.is_numeric, self._used)) - builder.labels - words
-        self._began_numeric = self._numeric
         super().__init__(header, sorted(self._numeric), keeps_empty_rows)
         self._blank = [j for j in header.blank if j not in self._used]
-
-    @property
-    def turned_to_words(self) -> frozenset[int]:
-        return self._began_numeric - self._numeric
 
     def table(self, partitions: Iterable[str | None]) -> tuple[RawTable, int]:
         """The whole table, with these values from its folders' names, and the count of its empty rows."""
