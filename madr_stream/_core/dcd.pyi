@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -6,6 +7,8 @@ from ..data.chunk import Array
 from .rows import Rows, Window
 
 RECORD: np.dtype[np.void]
+UNMEASURED: float
+BUNDLE_SIZE: int
 
 class Function:
     coef: Array
@@ -24,21 +27,22 @@ class Function:
     def attach(self, records: Array) -> None: ...
     def measure(self, rows: Rows, records: Array) -> None: ...
 
+class Descent:
+    def __init__(
+        self, function: Function, width: Function, curvature: float, above: float, below: float, shrink: float
+    ) -> None: ...
+
 def move_centres(coef: Array, centres: Array, lag: Array, momentum: float) -> None: ...
 def list_rows(window: Window, order: Array) -> None: ...
 def sweep(
-    function: Function,
+    descents: Sequence[Descent],
     window: Window,
-    width: Function,
     width_window: Window,
     order: Array,
-    curvature: float,
-    above: float,
-    below: float,
+    table: Array | None = None,
     *,
     seed: int,
     n_sweeps: int,
     most_visits: int,
-    shrink: float,
     shrink_factor: float,
-) -> dict[str, Any]: ...
+) -> list[dict[str, Any]]: ...

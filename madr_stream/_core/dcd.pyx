@@ -4,15 +4,18 @@
 A row has a dual value for its hinges, in [-below, above] times its weight, one for its square, and,
 where the width is a function of the row, one that keeps the width from going negative. The prediction
 and the width are linear in these, so each step has a closed form. The first two move together.
+
+Fits on the same sparse rows can share a sweep, as a bundle. Its table has a cache line for each column, with
+all their coefficients and inverses, so that a non-zero costs them one miss together in place of two each.
 """
 
 from libc.math cimport copysign, fabs, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 import numpy as np
-from scipy.linalg.blas import daxpy
 
-from .rows cimport Block, Rows, Window, column_at, real, sparse_dot, value_at
+from .registers cimport add_multiple, add_product, clear, narrow, set_multiple
+from .rows cimport Block, Rows, Window, column_at, index, real, sparse_dot, value_at
 from .vector cimport clip, exclusive, larger, multiversioned, prefetch, prefetch_bytes, smaller, stay_scalar
 
 # What one function keeps for one row. For the width, `base` is added to it and `dual` holds it above zero.
@@ -21,10 +24,12 @@ cdef struct Record:
     double norm, overlap  # (x - mean)' D (x - mean) and x' D mean, where D is the diagonal `inverse`
 
 RECORD = np.dtype([(name, "f8") for name in ["base", "weight", "dual", "square_dual", "norm", "overlap"]])
+UNMEASURED = -1.0  # as a norm: the row's first visit fills in the last two fields
 
 cdef struct State:
     double* coef
     const double* inverse  # NULL for the identity
+    const double* mean  # NULL for zeros
     Record* records
     const Block* blocks  # NULL for a constant
     double mean_value, mean_step
@@ -37,13 +42,23 @@ cdef struct SweepTotals:
     double dual, dual_l1, gain  # changes in the sums of the duals, their sizes, and their constant terms
     Py_ssize_t active
 
+# One fit's side of a sweep.
+cdef struct Walk:
+    State f, g  # the prediction and the width
+    double curvature, above, below, shrink
+    SweepTotals totals
+    Py_ssize_t moved
+
 cdef double HUGE = 1e300  # in place of infinity, which this file is compiled not to expect
 
 cdef enum:
     ROW_BITS = 32  # an entry of `order` is (chunk << ROW_BITS) + row
     VALUES_AHEAD = 256  # fetched early, in 3 to 16 rows
     RUN = 8
+    LANES = 4  # the most fits in a bundle
     CACHED_COLUMNS = 1000000  # with more, fetching a coming row's coefficients pays
+
+BUNDLE_SIZE = LANES
 
 
 cdef class Function:
@@ -58,11 +73,10 @@ cdef class Function:
 
     cdef State state
     cdef readonly object coef, inverse, mean, records
-    cdef object weighted_mean
 
     def __init__(self, double mean_value, double mean_step, coef=None, inverse=None, mean=None):
         cdef double[::1] coef_view = coef
-        cdef const double[::1] inverse_view = inverse
+        cdef const double[::1] inverse_view = inverse, mean_view = mean
         self.coef, self.inverse, self.mean = coef, inverse, mean
         self.state.mean_value, self.state.mean_step = mean_value, mean_step
         if coef is not None:
@@ -70,8 +84,8 @@ cdef class Function:
         if inverse is not None:
             self.state.inverse = &inverse_view[0]
         if mean is not None:
-            self.weighted_mean = mean if inverse is None else mean * inverse
-            self.state.mean_norm = self.weighted_mean @ mean
+            self.state.mean = &mean_view[0]
+            self.state.mean_norm = (mean if inverse is None else mean * inverse) @ mean
 
     @property
     def mean_value(self):
@@ -92,19 +106,23 @@ cdef class Function:
             self.state.blocks = window.blocks
 
     cdef void close(self):
-        if self.mean is not None and self.state.mean_factor != 0:
-            daxpy(self.weighted_mean, self.coef, a=-self.state.mean_factor)
-        self.state.mean_factor = 0
+        cdef Py_ssize_t size = 0 if self.mean is None or not self.state.mean_factor else len(self.mean)
+        with nogil:
+            take_mean(&self.state, size)
 
     def measure(self, Rows rows, records):
         """Fill in the `norm` and `overlap` of these rows' records."""
         cdef unsigned char[::1] record_bytes = records.view(np.uint8)
-        cdef const double[::1] mean_view = self.weighted_mean
-        cdef const double* weighted_mean = NULL
-        if self.mean is not None:
-            weighted_mean = &mean_view[0]
         with nogil:
-            measure_rows(&self.state, &rows.whole, weighted_mean, <Record*> &record_bytes[0])
+            measure_rows(&self.state, &rows.whole, <Record*> &record_bytes[0])
+
+
+cdef multiversioned take_mean(State* state, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef State own = state[0]
+    for j in range(size):
+        own.coef[j] -= own.mean_factor * own.mean[j] * (own.inverse[j] if own.inverse else 1)
+    state.mean_factor = 0
 
 
 cdef inline double dense_dot(const real* x, const double* coef, Py_ssize_t size) noexcept nogil:
@@ -145,36 +163,58 @@ cdef inline void add_as(const real* values, const Block* block, Py_ssize_t row, 
             coef[j] += factor * values[row * local.n_columns + j] * (inverse[j] if inverse else 1)
 
 
+cdef inline void move_mean(State* state, const Record* record, double factor) noexcept nogil:
+    state.mean_factor += factor
+    state.offset += factor * (record.overlap - state.mean_norm)
+
+
 cdef inline void add(State* state, const Block* block, Py_ssize_t row, const Record* record,
                      double factor) noexcept nogil:
     if block.value_size == 4:
         add_as(<const float*> block.values, block, row, factor, state.inverse, state.coef)
     else:
         add_as(<const double*> block.values, block, row, factor, state.inverse, state.coef)
-    state.mean_factor += factor
-    state.offset += factor * (record.overlap - state.mean_norm)
+    move_mean(state, record, factor)
+
+
+cdef inline double less_mean(const State* state, const Record* record, double product) noexcept nogil:
+    return product - state.mean_factor * record.overlap - state.offset
+
+
+cdef inline void set_norm(const State* state, Record* record, double square, double overlap) noexcept nogil:
+    record.norm, record.overlap = larger(square - 2 * overlap + state.mean_norm, 0), overlap
+
+
+cdef inline void measure_row(const State* state, const Block* block, Py_ssize_t row,
+                             Record* record) noexcept nogil:
+    cdef Py_ssize_t j, k, first = row * block.n_columns
+    cdef double weighed, square = 0, overlap = 0
+    if block.indptr:
+        for k in range(block.indptr[row], block.indptr[row + 1]):
+            stay_scalar()
+            j = column_at(block, k)
+            weighed = value_at(block, k) * (state.inverse[j] if state.inverse else 1)
+            square += weighed * value_at(block, k)
+            overlap += weighed * state.mean[j] if state.mean else 0
+    else:
+        for j in range(block.n_columns):
+            square += value_at(block, first + j) ** 2 * (state.inverse[j] if state.inverse else 1)
+        for j in range(block.n_columns if state.mean else 0):
+            overlap += value_at(block, first + j) * state.mean[j] * (state.inverse[j] if state.inverse else 1)
+    set_norm(state, record, square, overlap)
+
+
+cdef multiversioned measure_rows(const State* state, const Block* block, Record* records) noexcept nogil:
+    cdef Py_ssize_t row
+    for row in range(block.n_rows):
+        measure_row(state, block, row, &records[row])
 
 
 cdef inline double centred_product(const State* state, const Block* block, Py_ssize_t row,
-                                   const Record* record) noexcept nogil:
-    return dot(block, row, state.coef) - state.mean_factor * record.overlap - state.offset
-
-
-cdef multiversioned measure_rows(const State* state, const Block* block, const double* weighted_mean,
-                                 Record* records) noexcept nogil:
-    cdef Py_ssize_t row, k, first
-    cdef double norm
-    for row in range(block.n_rows):
-        norm, first = 0, row * block.n_columns
-        if block.indptr:
-            for k in range(block.indptr[row], block.indptr[row + 1]):
-                stay_scalar()
-                norm += value_at(block, k) ** 2 * (state.inverse[column_at(block, k)] if state.inverse else 1)
-        else:
-            for k in range(block.n_columns):
-                norm += value_at(block, first + k) ** 2 * (state.inverse[k] if state.inverse else 1)
-        records[row].overlap = dot(block, row, weighted_mean) if weighted_mean else 0
-        records[row].norm = larger(norm - 2 * records[row].overlap + state.mean_norm, 0)
+                                   Record* record) noexcept nogil:
+    if record.norm < 0:
+        measure_row(state, block, row, record)
+    return less_mean(state, record, dot(block, row, state.coef))
 
 
 cdef inline void shuffle(int64_t* order, Py_ssize_t count, uint64_t seed) noexcept nogil:
@@ -196,6 +236,12 @@ cdef inline Py_ssize_t usual_length(const Block* block) noexcept nogil:
     return min(block.n_columns, 128)  # the processor follows a long row by itself
 
 
+cdef inline void fetch_record(const State* state, const int64_t* starts, int64_t entry) noexcept nogil:
+    cdef const Record* record = &state.records[starts[entry >> ROW_BITS] + <int32_t> entry]
+    prefetch(&record.base)
+    prefetch(&record.overlap)
+
+
 cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t near, int64_t far,
                             Py_ssize_t length) noexcept nogil:
     """Fetch a coming row's numbers, and the offsets that lead to a later one's.
@@ -204,8 +250,7 @@ cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t n
     """
     cdef Py_ssize_t row = <int32_t> far, first
     cdef const Block* block = &state.blocks[far >> ROW_BITS]
-    prefetch(&state.records[starts[far >> ROW_BITS] + row].base)
-    prefetch(&state.records[starts[far >> ROW_BITS] + row].overlap)
+    fetch_record(state, starts, far)
     if block.indptr:
         prefetch(block.indptr + row)
     block, row = &state.blocks[near >> ROW_BITS], <int32_t> near
@@ -224,85 +269,217 @@ cdef inline void fetch_columns(const State* state, int64_t entry) noexcept nogil
             prefetch(state.inverse + column_at(block, k))
 
 
-cdef multiversioned visit(State* function, State* width, const int64_t* starts, int64_t* order,
-                          double curvature, double above, double below, double shrink,
-                          SweepTotals* totals) noexcept nogil:
-    """One sweep. Each step depends on the last, so latency rules: few branches, and divisors known early."""
-    cdef State f = function[0], g = width[0]
-    cdef Py_ssize_t position, chunk, row, count = totals.active, kept = 0, moved = 0, moving
-    cdef Py_ssize_t length = usual_length(f.blocks), ahead = min(max(VALUES_AHEAD // length, 3), 16)
+cdef inline double step_row(Walk* walk, const int64_t* starts, Py_ssize_t chunk, Py_ssize_t row,
+                            Record* record, double product, bint* stays) noexcept nogil:
+    """Move a row's duals, and the width. Returns the factor on the row that the prediction must take up.
+
+    Each step depends on the last, so latency rules: few branches, and divisors known early.
+    """
+    cdef State* f = &walk.f
+    cdef State* g = &walk.g
+    cdef SweepTotals* totals = &walk.totals
     cdef double centred, residual, half_width, old, new, cap_above, cap_below, stiffness, give, square_step
-    cdef double norm, width_norm, reach, side, margin, step, floor, floor_step, imbalance, softness
-    cdef double violation = 0, slack = 0, dual = 0, dual_l1 = 0, gain = 0
-    cdef double only_side = HUGE * ((above > 0) - (below > 0))
-    cdef Record *record
+    cdef double norm, width_norm, reach, side, margin, step, floor, floor_step, imbalance, softness, slack
+    cdef double only_side = HUGE * ((walk.above > 0) - (walk.below > 0))
     cdef Record *width_record = NULL
+    cdef bint moving
+    centred = record.base - product
+    residual = centred - f.mean_value
+    half_width, width_norm = larger(g.mean_value, 0), g.mean_step
+    if g.blocks:
+        width_record = &g.records[starts[chunk] + row]
+        half_width = width_record.base + g.mean_value
+        half_width += centred_product(g, &g.blocks[chunk], row, width_record)
+        width_norm += width_record.norm
+
+    old, cap_above, cap_below = record.dual, walk.above * record.weight, walk.below * record.weight
+    slack = cap_above * larger(residual - half_width, 0) + cap_below * larger(-residual - half_width, 0)
+    slack -= old * residual - fabs(old) * half_width
+    margin = fabs(copysign(1, residual + only_side) * residual - half_width)
+
+    # Eliminating the square's dual, which is linear in the hinge's, scales the row's norm by `give`.
+    stiffness = walk.curvature * record.weight
+    give = 1 / (1 + stiffness * record.norm)
+    norm = record.norm * give + f.mean_step
+    reach = give * centred + (record.norm * give * record.square_dual + norm * old - f.mean_value)
+    side = copysign(1, reach + only_side)
+    new = larger((side * reach - (half_width - width_norm * fabs(old))) * (1 / (norm + width_norm)), 0)
+    record.dual = new = clip(side * new, -cap_below, cap_above)
+    step, moving = new - old, new != old
+    f.mean_value += step * f.mean_step
+    totals.dual += step
+    walk.moved += moving
+    totals.violation += margin * margin * moving
+    if walk.curvature > 0:
+        imbalance = stiffness * centred - record.square_dual
+        step = give * (imbalance + step)
+        square_step = step - (new - old)
+        softness = 0.5 / larger(stiffness, 1e-300)  # a weight may be too small to invert
+        slack += imbalance * imbalance * softness
+        totals.gain -= square_step * (2 * record.square_dual + square_step) * softness
+        record.square_dual += square_step
+    totals.gain += step * record.base
+
+    floor_step = fabs(new) - fabs(old)
+    if g.blocks:
+        floor = larger(width_record.dual - half_width / width_norm - floor_step, 0)
+        slack += width_record.dual * fabs(half_width)
+        floor_step += floor - width_record.dual
+        width_record.dual = floor
+        margin = 0 if floor > 0 or half_width < walk.shrink else margin
+        if floor_step != 0:
+            add(g, &g.blocks[chunk], row, width_record, floor_step)
+    g.mean_value += floor_step * g.mean_step
+    totals.dual_l1 += floor_step
+    totals.slack += slack
+    stays[0] |= moving | (margin < walk.shrink)
+    return step
+
+
+cdef multiversioned visit(Walk* single, const int64_t* starts, int64_t* order,
+                          Py_ssize_t* active) noexcept nogil:
+    """One sweep of one fit."""
+    cdef Walk walk = single[0]
+    cdef Py_ssize_t position, chunk, row, count = active[0], kept = 0
+    cdef Py_ssize_t length = usual_length(walk.f.blocks), ahead = min(max(VALUES_AHEAD // length, 3), 16)
+    cdef double step
+    cdef Record *record
+    cdef bint stays
     for position in range(count):
-        look_ahead(&f, starts, order[min(position + ahead, count - 1)],
+        look_ahead(&walk.f, starts, order[min(position + ahead, count - 1)],
                    order[min(position + 2 * ahead, count - 1)], length)
-        fetch_columns(&f, order[min(position + 1, count - 1)])
+        fetch_columns(&walk.f, order[min(position + 1, count - 1)])
         chunk, row = order[position] >> ROW_BITS, <int32_t> order[position]
-        record = &f.records[starts[chunk] + row]
+        record, stays = &walk.f.records[starts[chunk] + row], False
         if record.weight == 0:
             continue
-        centred = record.base - centred_product(&f, &f.blocks[chunk], row, record)
-        residual = centred - f.mean_value
-        half_width, width_norm = larger(g.mean_value, 0), g.mean_step
-        if g.blocks:
-            width_record = &g.records[starts[chunk] + row]
-            half_width = width_record.base + g.mean_value
-            half_width += centred_product(&g, &g.blocks[chunk], row, width_record)
-            width_norm += width_record.norm
-
-        old, cap_above, cap_below = record.dual, above * record.weight, below * record.weight
-        slack += cap_above * larger(residual - half_width, 0) + cap_below * larger(-residual - half_width, 0)
-        slack -= old * residual - fabs(old) * half_width
-        margin = fabs(copysign(1, residual + only_side) * residual - half_width)
-
-        # Eliminating the square's dual, which is linear in the hinge's, scales the row's norm by `give`.
-        stiffness = curvature * record.weight
-        give = 1 / (1 + stiffness * record.norm)
-        norm = record.norm * give + f.mean_step
-        reach = give * centred + (record.norm * give * record.square_dual + norm * old - f.mean_value)
-        side = copysign(1, reach + only_side)
-        new = larger((side * reach - (half_width - width_norm * fabs(old))) * (1 / (norm + width_norm)), 0)
-        record.dual = new = clip(side * new, -cap_below, cap_above)
-        step, moving = new - old, new != old
-        f.mean_value += step * f.mean_step
-        dual += step
-        moved += moving
-        violation += margin * margin * moving
-        if curvature > 0:
-            imbalance = stiffness * centred - record.square_dual
-            step = give * (imbalance + step)
-            square_step = step - (new - old)
-            softness = 0.5 / larger(stiffness, 1e-300)  # a weight may be too small to invert
-            slack += imbalance * imbalance * softness
-            gain -= square_step * (2 * record.square_dual + square_step) * softness
-            record.square_dual += square_step
-        if curvature > 0 or moving:
-            add(&f, &f.blocks[chunk], row, record, step)
-            gain += step * record.base
-
-        floor_step = fabs(new) - fabs(old)
-        if g.blocks:
-            floor = larger(width_record.dual - half_width / width_norm - floor_step, 0)
-            slack += width_record.dual * fabs(half_width)
-            floor_step += floor - width_record.dual
-            width_record.dual = floor
-            margin = 0 if floor > 0 or half_width < shrink else margin
-            if floor_step != 0:
-                add(&g, &g.blocks[chunk], row, width_record, floor_step)
-        g.mean_value += floor_step * g.mean_step
-        dual_l1 += floor_step
-
+        step = centred_product(&walk.f, &walk.f.blocks[chunk], row, record)
+        step = step_row(&walk, starts, chunk, row, record, step, &stays)
+        if walk.curvature > 0 or step != 0:
+            add(&walk.f, &walk.f.blocks[chunk], row, record, step)
         order[kept], order[position] = order[position], order[kept]
-        kept += moving | (margin < shrink)
-    function[0], width[0] = f, g
-    totals.dual += dual
-    totals.dual_l1 += dual_l1
-    totals.gain += gain
-    totals.active, totals.slack, totals.violation = kept, slack, sqrt(violation / max(moved, 1))
+        kept += stays
+    single[0], active[0] = walk, kept
+
+
+cdef inline void measure_lanes(const Walk* walks, Py_ssize_t n_walks, const narrow* table, const Block* block,
+                               Py_ssize_t row, Py_ssize_t place) noexcept nogil:
+    cdef narrow squares, overlaps
+    cdef Py_ssize_t j, k, lane
+    cdef double value
+    clear(&squares)
+    clear(&overlaps)
+    for k in range(block.indptr[row], block.indptr[row + 1]):
+        j, value = column_at(block, k), value_at(block, k)
+        add_multiple(&squares, value * value, table + 2 * j + 1)
+        add_multiple(&overlaps, value * walks.f.mean[j], table + 2 * j + 1)
+    for lane in range(n_walks):
+        set_norm(&walks[lane].f, &walks[lane].f.records[place], (<double*> &squares)[lane],
+                 (<double*> &overlaps)[lane])
+
+
+cdef inline void multiply_lanes(const real* values, const index* indices, Py_ssize_t first, Py_ssize_t stop,
+                                const narrow* table, const Block* coming, Py_ssize_t coming_row,
+                                const double* mean, narrow* products) noexcept nogil:
+    """Meanwhile it fetches a coming row's lines of the table, and of `mean` if that is given."""
+    cdef Py_ssize_t j, k, ahead = coming.indptr[coming_row], end = coming.indptr[coming_row + 1]
+    cdef narrow sums
+    clear(&sums)
+    for k in range(max(stop - first, end - ahead)):
+        if ahead + k < end:
+            j = column_at(coming, ahead + k)
+            prefetch(table + 2 * j)
+            if mean:
+                prefetch(mean + j)
+        if first + k < stop:
+            add_multiple(&sums, <double> values[first + k], table + 2 * <Py_ssize_t> indices[first + k])
+    products[0] = sums
+
+
+cdef inline bint visit_lanes(const real* values, const index* indices, Walk* walks, Py_ssize_t n_walks,
+                             narrow* table, const int64_t* starts, int64_t entry,
+                             int64_t coming) noexcept nogil:
+    """One row for all the fits of a bundle. Returns whether it stays active in any."""
+    cdef Py_ssize_t k, lane, chunk = entry >> ROW_BITS, row = <int32_t> entry, place = starts[chunk] + row
+    cdef const Block* block = &walks.f.blocks[chunk]
+    cdef Py_ssize_t first = block.indptr[row], stop = block.indptr[row + 1]
+    cdef narrow products, steps, weighed
+    cdef narrow* line
+    cdef Record* record
+    cdef double step
+    cdef bint stays = False, unmeasured = False
+    for lane in range(n_walks):
+        unmeasured |= walks[lane].f.records[place].norm < 0
+    multiply_lanes(values, indices, first, stop, table, &walks.f.blocks[coming >> ROW_BITS], <int32_t> coming,
+                   walks.f.mean if unmeasured else NULL, &products)
+    if unmeasured:
+        measure_lanes(walks, n_walks, table, block, row, place)
+    clear(&steps)
+    for lane in range(n_walks):
+        record = &walks[lane].f.records[place]
+        step = less_mean(&walks[lane].f, record, (<double*> &products)[lane])
+        step = (<double*> &steps)[lane] = step_row(&walks[lane], starts, chunk, row, record, step, &stays)
+        move_mean(&walks[lane].f, record, step)
+    for k in range(first, stop):
+        line = table + 2 * <Py_ssize_t> indices[k]
+        set_multiple(&weighed, <double> values[k], &steps)
+        add_product(line, &weighed, line + 1)
+    return stays
+
+
+cdef inline bint visit_lanes_as(const real* values, const Block* block, Walk* walks, Py_ssize_t n_walks,
+                                narrow* table, const int64_t* starts, int64_t entry,
+                                int64_t coming) noexcept nogil:
+    if block.index_size == 4:
+        return visit_lanes(values, <const int32_t*> block.indices, walks, n_walks, table, starts, entry,
+                           coming)
+    return visit_lanes(values, <const int64_t*> block.indices, walks, n_walks, table, starts, entry, coming)
+
+
+cdef inline bint has_weight(const State* state, const int64_t* starts, int64_t entry) noexcept nogil:
+    return state.records[starts[entry >> ROW_BITS] + <int32_t> entry].weight != 0
+
+
+cdef multiversioned visit_bundle(Walk* walks, Py_ssize_t n_walks, narrow* table, const int64_t* starts,
+                                 int64_t* order, Py_ssize_t* active) noexcept nogil:
+    """One sweep of several fits, whose rows are CSR and have the same weights."""
+    cdef Py_ssize_t position, lane, coming, last = active[0] - 1, kept = 0
+    cdef Py_ssize_t length = usual_length(walks.f.blocks), ahead = min(max(VALUES_AHEAD // length, 4), 16)
+    cdef const Block* block
+    cdef int64_t entry, far
+    cdef bint stays
+    for position in range(last + 1):
+        entry, far = order[position], order[min(position + 2 * ahead, last)]
+        look_ahead(&walks.f, starts, order[min(position + ahead, last)], far, length)
+        for lane in range(1, n_walks):
+            fetch_record(&walks[lane].f, starts, far)
+        if not has_weight(&walks.f, starts, entry):
+            continue
+        coming = min(position + 1, last)
+        while coming < min(position + ahead, last) and not has_weight(&walks.f, starts, order[coming]):
+            coming += 1
+        block = &walks.f.blocks[entry >> ROW_BITS]
+        if block.value_size == 4:
+            stays = visit_lanes_as(<const float*> block.values, block, walks, n_walks, table, starts, entry,
+                                   order[coming])
+        else:
+            stays = visit_lanes_as(<const double*> block.values, block, walks, n_walks, table, starts, entry,
+                                   order[coming])
+        order[kept], order[position] = entry, order[kept]
+        kept += stays
+    active[0] = kept
+
+
+cdef void copy_lanes(Walk* walks, Py_ssize_t n_walks, double* table, Py_ssize_t size,
+                     bint back) noexcept nogil:
+    cdef Py_ssize_t j, lane
+    for j in range(size):
+        for lane in range(n_walks):
+            if back:
+                walks[lane].f.coef[j] = table[lane]
+            else:
+                table[lane], table[LANES + lane] = walks[lane].f.coef[j], walks[lane].f.inverse[j]
+        table += 2 * LANES
 
 
 def move_centres(double[::1] coef, double[:, ::1] centres, const double[::1] lag, double momentum):
@@ -330,32 +507,70 @@ def list_rows(Window window, int64_t[::1] order):
                 position += 1
 
 
-def sweep(Function function, Window window, Function width, Window width_window, int64_t[::1] order,
-          double curvature, double above, double below, *, uint64_t seed, int n_sweeps,
-          Py_ssize_t most_visits, double shrink, double shrink_factor):
+cdef class Descent:
+    """One fit: its prediction, its width and its loss.
+
+    A row that stays at a bound, further than `shrink` from the edge, drops out of the next sweep.
+    """
+
+    cdef Function function, width
+    cdef Walk walk
+
+    def __init__(self, Function function, Function width, double curvature, double above, double below,
+                 double shrink):
+        self.function, self.width = function, width
+        self.walk.curvature, self.walk.above, self.walk.below = curvature, above, below
+        self.walk.shrink = smaller(shrink, HUGE)
+
+
+def sweep(descents, Window window, Window width_window, int64_t[::1] order, double[:, ::1] table=None, *,
+          uint64_t seed, int n_sweeps, Py_ssize_t most_visits, double shrink_factor):
     """Sweep over the rows in `order`, then over those that stay active, within both limits.
 
-    A row that stays at a bound, further than `shrink` from the edge, drops out; later sweeps use
-    `shrink_factor` times the last violation. Returns SweepTotals: the changes of all the sweeps, and the
-    rest from the first. The rows that the first left active are at the front of `order`.
+    Later sweeps shrink at `shrink_factor` times the last violation. Returns SweepTotals for each descent: the
+    changes of all the sweeps, and the rest from the first. The rows that the first left active are at the
+    front of `order`. A bundle needs a `table` of zeros, with 2 BUNDLE_SIZE for each column.
     """
-    cdef SweepTotals totals = SweepTotals(0, 0, 0, 0, 0, order.shape[0]), first = totals
+    cdef Walk[LANES] walks
+    cdef SweepTotals[LANES] firsts
+    cdef Py_ssize_t lane, n_walks = len(descents), active = order.shape[0]
+    cdef Descent descent
+    cdef Walk* walk
     cdef int done
-    shrink = smaller(shrink, HUGE)
-    function.open(window)
-    width.open(width_window)
+    if not 0 < n_walks <= (1 if table is None else LANES):
+        raise ValueError("the bundle has no room for these fits")
+    for lane, descent in enumerate(descents):
+        descent.function.open(window)
+        descent.width.open(width_window)
+        walks[lane] = descent.walk
+        walks[lane].f, walks[lane].g = descent.function.state, descent.width.state
+        walks[lane].totals = firsts[lane] = SweepTotals(0, 0, 0, 0, 0, active)
     with nogil:
+        if n_walks > 1:
+            copy_lanes(walks, n_walks, &table[0, 0], table.shape[0], False)
         for done in range(n_sweeps):
-            most_visits -= totals.active
-            if totals.active == 0 or most_visits < 0:
+            most_visits -= active
+            if active == 0 or most_visits < 0:
                 break
-            shuffle(&order[0], totals.active, seed * 2654435761ULL + done)
-            visit(&function.state, &width.state, window.starts, &order[0], curvature, above, below, shrink,
-                  &totals)
-            shrink = shrink_factor * totals.violation
-            if done == 0:
-                first = totals
-    function.close()
-    width.close()
-    totals.slack, totals.violation, totals.active = first.slack, first.violation, first.active
-    return totals
+            shuffle(&order[0], active, seed * 2654435761ULL + done)
+            if n_walks > 1:
+                visit_bundle(walks, n_walks, <narrow*> &table[0, 0], window.starts, &order[0], &active)
+            else:
+                visit(walks, window.starts, &order[0], &active)
+            for lane in range(n_walks):
+                walk = &walks[lane]
+                walk.totals.active = active
+                walk.totals.violation = sqrt(walk.totals.violation / max(walk.moved, 1))
+                if done == 0:
+                    firsts[lane] = walk.totals
+                walk.shrink, walk.totals.violation, walk.moved = shrink_factor * walk.totals.violation, 0, 0
+        if n_walks > 1:
+            copy_lanes(walks, n_walks, &table[0, 0], table.shape[0], True)
+    for lane, descent in enumerate(descents):
+        walk = &walks[lane]
+        descent.function.state, descent.width.state = walk.f, walk.g
+        descent.function.close()
+        descent.width.close()
+        firsts[lane].dual, firsts[lane].dual_l1 = walk.totals.dual, walk.totals.dual_l1
+        firsts[lane].gain = walk.totals.gain
+    return [firsts[lane] for lane in range(n_walks)]

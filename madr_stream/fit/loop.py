@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..passes.jobs import WindowJob
+from ..passes.jobs import Aside, WindowJob
 from ..passes.local import Passes
 from ..plan.planner import Plan, SolverSettings, plan_solver
 from ..solvers.asgd import run_asgd
@@ -45,10 +45,7 @@ def run_plans(
     run = _solution if tighten else _stages
     waiting: dict[Steps, Any] = {run(*each): None for each in zip(problems, states, plans, strict=True)}
     while waiting:
-        requests = {}
-        for steps, result in waiting.items():
-            with suppress(StopIteration):
-                requests[steps] = steps.send(result)
+        requests = _next_requests(passes, waiting)
         if after_pass:
             after_pass()
         waiting = _serve(passes, requests)
@@ -81,6 +78,19 @@ def _stages(problem: Problem, state: SolverState, plan: Plan) -> Steps:
         state.stop = None
         yield from SOLVERS[stage.method](problem, state, plan, stage)
     state.stop = Stop.CERTIFIED if state.within(tol) else state.stop or Stop.MAX_PASSES
+
+
+def _next_requests(passes: Passes, results: dict[Steps, Any]) -> dict[Steps, Any]:
+    """Take each solver on to the next pass that it needs, if there is one."""
+    solvers = list(results)
+    requests: dict[Steps, Any] = {}
+    while results:
+        for steps, result in results.items():
+            with suppress(StopIteration):
+                requests[steps] = steps.send(result)
+        asides = {steps: requests.pop(steps) for steps in results if isinstance(requests.get(steps), Aside)}
+        results = dict(zip(asides, passes.in_parallel([each.work for each in asides.values()]), strict=True))
+    return {steps: requests[steps] for steps in solvers if steps in requests}
 
 
 def _serve(passes: Passes, requests: dict[Steps, Any]) -> dict[Steps, Any]:

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -51,6 +51,13 @@ class WindowJob(ABC):
     def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
         """Calls that may run side by side."""
 
+    @classmethod
+    def shared_tasks(
+        cls, jobs: Sequence[Self], window: Sequence[Chunk], threads: int
+    ) -> list[Callable[[], None]]:
+        """The tasks of all a pass's jobs of this kind, which may join their work."""
+        return [task for job in jobs for task in job.tasks(window)]
+
 
 class ShardJob(_Merging, ABC):
     """A WindowJob that each shard of a cluster does by itself. It must pickle."""
@@ -62,6 +69,13 @@ class ShardJob(_Merging, ABC):
     @abstractmethod
     def finish(self, work: Any) -> Any:
         """One shard's result."""
+
+
+@dataclass(frozen=True, eq=False)
+class Aside:
+    """Work that needs no rows and changes nothing shared, so that several solvers' can run side by side."""
+
+    work: Callable[[], Any]
 
 
 class Broadcast:

@@ -116,8 +116,10 @@ class Passes:
 
     def run_windows(self, jobs: Sequence[WindowJob]) -> None:
         """One pass in which each window serves all the jobs."""
+        kinds = {type(job): [each for each in jobs if type(each) is type(job)] for job in jobs}
         for window in self._windows(sum(job.state_bytes for job in jobs)):
-            self.in_parallel([task for job in jobs for task in job.tasks(window)])
+            tasks = (kind.shared_tasks(some, window, self.resources.threads) for kind, some in kinds.items())
+            self.in_parallel([task for some in tasks for task in some])
             if self.on_rows:
                 self.on_rows(sum(chunk.n_rows for chunk in window))
         self.dataset.require_unchanged()

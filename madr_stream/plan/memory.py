@@ -13,7 +13,8 @@ GRADIENT_COLUMN_BYTES = 16  # one lane's sums in a solver's pass
 PROBE_COLUMN_BYTES = 160  # one probe's vectors, while the strength is chosen
 ASGD_COLUMN_BYTES = 200  # one lane's iterate on wide rows
 ACTIVE_ROW_BYTES = 300  # the duals and facts of a row in the active set
-DUAL_ROW_BYTES = 100  # a row's state in DCD over all rows
+DUAL_ROW_BYTES, DUAL_COLUMN_BYTES = 56, 72  # a fit's state in DCD over all rows
+BUNDLED_COLUMN_BYTES = 32  # and the most that its share of a bundle's table adds
 SAMPLED_ROW_BYTES = 32  # a sampled row's number and priority
 JOB_ROW_BYTES = 16  # what a job may hold for each row of a chunk
 WINDOW_ROW_BYTES = 64  # the least state that is counted for a row of a window
@@ -142,15 +143,20 @@ def folds_at_once(shape: Shape, resources: Resources) -> int:
     return int((1 - DATA_SHARE) * resources.memory / each)
 
 
-def fits_at_once(shape: Shape, resources: Resources, n_folds: int, with_row_state: bool) -> int:
-    """How many of a search's fits have room to run together."""
+def fits_at_once(
+    shape: Shape, resources: Resources, n_folds: int, by_sweeps: bool = False, *, with_row_state: bool
+) -> int:
+    """How many of a search's fits have room to run together. `by_sweeps` is for DCD over all rows alone."""
     if shape.by_falkon:
         return 1
+    if by_sweeps:
+        each = (DUAL_COLUMN_BYTES + BUNDLED_COLUMN_BYTES) * shape.n_features + DUAL_ROW_BYTES * shape.n_rows
+        return int((1 - DATA_SHARE) * resources.memory / (each + (1 << 16)))
     square = _shared_square_bytes(shape, resources)
     # A fit that may choose its solver must have the room to choose as it would alone.
     each = (2 if shape.needs_gram else SQUARES + 1) * square + _vector_bytes(shape) + (1 << 16)
     active = min(shape.n_rows, 6 * math.sqrt(shape.n_rows * (shape.n_features + 1)) + 4000)
-    row_state = 2 * active * active_row_bytes(shape) if square else DUAL_ROW_BYTES * shape.n_rows
+    row_state = 2 * active * active_row_bytes(shape) if square else 2 * DUAL_ROW_BYTES * shape.n_rows
     return int(((1 - DATA_SHARE) * resources.memory - n_folds * square) / (each + with_row_state * row_state))
 
 

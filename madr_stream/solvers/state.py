@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from ..data.chunk import Array
-from ..passes.jobs import MapReduceJob, ShardJob, WindowJob
+from ..passes.jobs import Aside, MapReduceJob, ShardJob, WindowJob
 from .evaluation import Query
 from .problem import Candidate
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .primal.state import PrimalState
 
 # A solver yields the pass that it needs next, and is sent the result. So solvers can share passes.
-Steps = Generator[Query | MapReduceJob | WindowJob | ShardJob, Any, None]
+Steps = Generator[Query | MapReduceJob | WindowJob | ShardJob | Aside, Any, None]
 
 
 class Stop(StrEnum):

@@ -4,25 +4,28 @@ The method is that of Hsieh et al. (2008), and of Ho and Lin (2012) for regressi
 rows, inside the proximal iteration of proximal.py. The dual objective is the certificate.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import blas
 
-from ..._core.dcd import RECORD
+from ..._core.dcd import BUNDLE_SIZE, RECORD
 from ...data.chunk import Array, Chunk
 from ...data.storage.scratch import copy_in_parts
-from ...passes.jobs import WindowJob
-from ...plan import costs
+from ...passes.jobs import Aside, WindowJob
+from ...plan import costs, memory
 from ...plan.planner import Plan, Stage
 from ...system.threads import in_parallel
-from ..evaluation import Answer, Query
+from ..evaluation import Query
 from ..problem import Problem, Tangent
 from ..state import SolverState, Steps
 from .proximal import Part, PartState, ProximalWeights
-from .sweeps import SUMS, Seeding, ShardSweep, ShardSweeper, Share, Sweeper
+from .sweeps import SUMS, Seeding, ShardSweep, ShardSweeper, Share, Sweeper, sweep_window
 
 SWEEPS_BETWEEN_CHECKS = 32
 
@@ -49,7 +52,7 @@ def run_dual(problem: Problem, state: SolverState, plan: Plan, stage: Stage) -> 
     if state.primal:
         state.primal.lbfgs.pairs.clear()  # their memory is the duals' now
     solver = ShardedDualSolver if problem.design.shape.n_shards else DualSolver
-    return solver(problem, state, plan).run(stage.until)
+    yield from (yield Aside(partial(solver, problem, state, plan))).run(stage.until)
 
 
 class DualSolver(WindowJob):
@@ -74,7 +77,8 @@ class DualSolver(WindowJob):
         self._mean_values, self._sums = self._dual.mean_values, self._dual.sums
         self._mean_steps = np.array([self._parts[0].mean_step, width_step])
         self.state_bytes = RECORD.itemsize * len(self._parts) + 16
-        self._set_up(np.array([part.inverse for part in self._parts]), plan.solver_memory / 3)
+        self._memory = plan.solver_memory / 3  # for the rows' records
+        self._set_up([part.inverse for part in self._parts])
 
     def run(self, most_passes: int) -> Steps:
         problem, state, tol, dual = self._problem, self._state, self._settings.tol, self._dual
@@ -85,33 +89,54 @@ class DualSolver(WindowJob):
                 yield from self._sweep_all()
                 state.count_pass("DCD")
                 if dual.slack <= dual.slack_ratio * tol * (state.objective or ceiling):
-                    state.raise_bound(self._lower_bound())
+                    state.raise_bound((yield Aside(self._lower_bound)))
                 near = dual.slack <= dual.slack_ratio * tol * state.lower_bound
                 dual.check_due = near or not dual.sweeps % SWEEPS_BETWEEN_CHECKS
                 continue
-            objective = yield from self._check(self._theta())
+            objective = yield from self._check()
             if not state.within(tol):
-                state.raise_bound(self._lower_bound())
+                state.raise_bound((yield Aside(self._lower_bound)))
             if state.within(tol):
                 return
             dual.check_due = False
             dual.slack_ratio = min(dual.slack / (objective - state.lower_bound), 30.0)
 
-    def _check(self, theta: Array) -> Generator[Query, Answer, float]:
+    def _check(self) -> Generator[Query | Aside, Any, float]:
         problem, state = self._problem, self._state
-        candidate = problem.candidate(theta, (yield problem.query(theta, 1.0, slopes=False)))
+        theta = yield Aside(self._theta)
+        query = yield Aside(partial(problem.query, theta, 1.0, slopes=False))
+        candidate = problem.candidate(theta, (yield query))
         state.passes = min(state.passes + 1, self._settings.pass_limit)  # a single sweep gets its check free
         state.offer(candidate)
         return candidate.objective
 
     def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
-        if not (self._dual.sweeps or self._seeded):
-            threads = self._problem.design.threads
-            in_parallel([partial(self._sweeper.measure, chunk) for chunk in window], threads)
-        return [partial(self._sweep_window, window)]
+        return self.shared_tasks([self], window, self._problem.design.threads)
 
-    def _set_up(self, inverses: Array, memory: float) -> None:
-        self._sweeper = Sweeper(self._problem, inverses, self._mean_steps, memory)
+    @classmethod
+    def shared_tasks(
+        cls, jobs: Sequence[Self], window: Sequence[Chunk], threads: int
+    ) -> list[Callable[[], None]]:
+        """Fits on the same design go in bundles, as large as leave no thread idle."""
+        new = [job._sweeper for job in jobs if not (job._dual.sweeps or job._seeded)]
+        in_parallel([partial(each.enter, chunk) for each in new for chunk in window], threads)
+        sparse, size = all(chunk.sparse for chunk in window), window[0].n_features
+        pays = sparse and sum(len(chunk.values) for chunk in window) >= costs.FEWEST_INTERLEAVED_VALUES * size
+        pays &= all(memory.BUNDLED_COLUMN_BYTES * size <= job._memory for job in jobs)
+        most = min(math.ceil(len(jobs) / threads), BUNDLE_SIZE) if pays else 1
+        alike = defaultdict(list)
+        for job in jobs:
+            alike[job._problem.design, job._memory, job._problem.loss.learns_width_function and job].append(
+                job
+            )
+        return [
+            partial(cls._sweep_window, group[first : first + most], window)
+            for group in alike.values()
+            for first in range(0, len(group), most)
+        ]
+
+    def _set_up(self, inverses: Sequence[Array]) -> None:
+        self._sweeper = Sweeper(self._problem, inverses, self._mean_steps, self._memory)
         self._seeded, dual = False, self._dual
         self._sweeper.open([part.state.coef for part in self._parts], self._problem.design.n_rows)
         if dual.records is not None:
@@ -155,13 +180,15 @@ class DualSolver(WindowJob):
     def _sweep(self) -> Steps:
         yield self
 
-    def _sweep_window(self, window: Sequence[Chunk]) -> None:
-        dual = self._dual
-        self._recentre()
-        done = self._sweeper.sweep(window, self._mean_values, dual.sweeps, dual.shrink)
-        self._slack += done["slack"] or 1e-300
-        self._sums += [done[name] for name in SUMS]
-        dual.shrink = done["shrink"]
+    @staticmethod
+    def _sweep_window(bundle: Sequence["DualSolver"], window: Sequence[Chunk]) -> None:
+        for job in bundle:
+            job._recentre()
+        fits = [(job._sweeper, job._mean_values, job._dual.shrink) for job in bundle]
+        for job, done in zip(bundle, sweep_window(window, fits, bundle[0]._dual.sweeps), strict=True):
+            job._slack += done["slack"] or 1e-300
+            job._sums += [done[name] for name in SUMS]
+            job._dual.shrink = done["shrink"]
 
     def _recentre(self) -> None:
         """The columns' centres move once a sweep, and the scalars' once a window."""
@@ -199,8 +226,8 @@ class DualSolver(WindowJob):
 class ShardedDualSolver(DualSolver):
     """The same on a cluster. The dual values stay with the shards, and the centres here."""
 
-    def _set_up(self, inverses: Array, memory: float) -> None:
-        self._shard_sweeper = ShardSweeper(self._problem, inverses, self._mean_steps, memory)
+    def _set_up(self, inverses: Sequence[Array]) -> None:
+        self._shard_sweeper = ShardSweeper(self._problem, inverses, self._mean_steps, self._memory)
         self._share = Share(np.zeros((len(self._parts), self._problem.design.size)), self._sums)
 
     def _begin(self) -> Steps:

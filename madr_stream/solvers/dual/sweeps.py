@@ -1,18 +1,19 @@
 """The rows' side of DCD over all rows: their dual values, and sweeps over them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from ..._core.dcd import RECORD, Function, list_rows, sweep
+from ..._core.dcd import BUNDLE_SIZE, RECORD, UNMEASURED, Descent, Function, list_rows, sweep
 from ..._core.rows import Rows, Window
 from ...data.chunk import Array, Chunk
 from ...data.storage.scratch import RowState
 from ...objective import smoothed_duals
 from ...passes.jobs import Broadcast, MapReduceJob, ShardJob, WindowJob, selected
+from ..interleaving import aligned_zeros
 from ..problem import Problem
 
 # After a full sweep come a few over the rows near the edge, which are the slow ones to converge.
@@ -23,14 +24,13 @@ SUMS = ("gain", "dual", "dual_l1")  # over the rows: the duals' constant terms, 
 class Sweeper(Broadcast):
     """Holds the rows' duals. `inverses` and `mean_steps` are those of `_core.dcd.Function`."""
 
-    def __init__(self, problem: Problem, inverses: Array, mean_steps: Array, memory: float):
+    def __init__(self, problem: Problem, inverses: Sequence[Array], mean_steps: Array, memory: float):
         design, scaling = problem.design, problem.design.scaling
         self._features, self._selection, self.mean = design.features, design.selection, design.stored_mean
         self._y_centre, self._y_scale, self._y_mean = scaling.y_centre, scaling.y_scale, design.y_mean
-        self.loss, self._seed, self._memory = problem.loss, design.seed, memory
+        self.loss, self.seed, self._memory = problem.loss, design.seed, memory
         self._inverses, self._mean_steps = inverses, mean_steps
         self._functions: list[Function] = []
-        self._order = np.empty(0, np.int64)
 
     def open(self, coefs: Sequence[Array], n_rows: int, position: Callable[[int], int] = int) -> None:
         """Start with no dual values. Sweeps change `coefs` in place."""
@@ -44,46 +44,61 @@ class Sweeper(Broadcast):
             self._functions.append(Function(0.0, self._mean_steps[1]))
 
     @contextmanager
-    def measured(self, chunk: Chunk) -> Iterator[tuple[Rows, Array]]:
-        """Rows that are about to have their first sweep, and the prediction's records of them, filled in."""
+    def entered(self, chunk: Chunk) -> Iterator[Array]:
+        """The prediction's records of rows that are about to have their first sweep, filled in."""
         assert chunk.y is not None
-        rows = Rows(self._features.shifted(chunk))
         with self.records.window([self._position(chunk.start)], [chunk.n_rows]) as (held, (start,)):
             records = held[:, start : start + chunk.n_rows]
             records[0]["base"] = (chunk.y - self._y_centre) / self._y_scale - self._y_mean
             records[0]["weight"] = selected(chunk, self._selection).row_weights()
-            for function, own in zip(self._functions, records, strict=False):
-                function.measure(rows, own)
-            yield rows, records[0]
+            records["norm"] = UNMEASURED
+            yield records[0]
 
-    def measure(self, chunk: Chunk) -> None:
-        with self.measured(chunk):
+    def enter(self, chunk: Chunk) -> None:
+        with self.entered(chunk):
             pass
 
-    def sweep(
-        self, chunks: Sequence[Chunk], mean_values: Array, number: int, shrink: float
-    ) -> dict[str, float]:
-        """Updates `mean_values`. Gives the changes in SUMS, the slack, and the next `shrink`."""
+    def rows(self, chunk: Chunk) -> Rows:
+        return Rows(self._features.shifted(chunk))
+
+    @contextmanager
+    def descent(
+        self, chunks: Sequence[Chunk], mean_values: Array, shrink: float
+    ) -> Iterator[tuple[Descent, list[int]]]:
+        """Also where each chunk's records begin. At the end it updates `mean_values`."""
         (function, width), loss = self._functions, self.loss
         function.mean_value, width.mean_value = mean_values
         starts, counts = [self._position(chunk.start) for chunk in chunks], [chunk.n_rows for chunk in chunks]
-        if len(self._order) < sum(counts):
-            self._order = np.empty(sum(counts), np.int64)
         with self.records.window(starts, counts) as (held, places):
             for each, records in zip(self._functions, held, strict=False):
                 each.attach(records)
-            placed = (replace(chunk, start=place) for chunk, place in zip(chunks, places, strict=True))
-            window = Window([Rows(self._features.shifted(chunk)) for chunk in placed])
-            list_rows(window, order := self._order[: sum(counts)])
-            done = sweep(
-                function, window, width, window, order, loss.curvature, loss.above, loss.below,
-                seed=self._seed + chunks[0].start + (number << 40), n_sweeps=1 + SHRUNK_SWEEPS,
-                most_visits=2 * len(order), shrink=shrink, shrink_factor=SHRINK_FACTOR,
-            )  # fmt: skip
+            yield Descent(function, width, loss.curvature, loss.above, loss.below, shrink), places
             for each in self._functions:
                 each.attach(np.zeros(1, RECORD))  # let go of the copy
         mean_values[:] = function.mean_value, width.mean_value
-        return done | {"shrink": SHRINK_FACTOR * done["violation"]}
+
+
+def sweep_window(
+    chunks: Sequence[Chunk], fits: Sequence[tuple[Sweeper, Array, float]], number: int
+) -> list[dict[str, float]]:
+    """Sweep for one fit or a bundle: each a sweeper, its mean values, which are updated, and its `shrink`.
+
+    Gives each one's changes in SUMS, its slack, and its next `shrink`.
+    """
+    first, order = fits[0][0], np.empty(sum(chunk.n_rows for chunk in chunks), np.int64)
+    with ExitStack() as exits:
+        descents, (places, *_) = zip(
+            *(exits.enter_context(each.descent(chunks, means, shrink)) for each, means, shrink in fits),
+            strict=True,
+        )
+        placed = (replace(chunk, start=place) for chunk, place in zip(chunks, places, strict=True))
+        list_rows(window := Window([first.rows(chunk) for chunk in placed]), order)
+        table = aligned_zeros((len(first.mean), 2 * BUNDLE_SIZE)) if len(fits) > 1 else None
+        results = sweep(
+            descents, window, window, order, table, seed=first.seed + chunks[0].start + (number << 40),
+            n_sweeps=1 + SHRUNK_SWEEPS, most_visits=2 * len(order), shrink_factor=SHRINK_FACTOR,
+        )  # fmt: skip
+    return [done | {"shrink": SHRINK_FACTOR * done["violation"]} for done in results]
 
 
 class Seeding(MapReduceJob):
@@ -106,8 +121,8 @@ class Seeding(MapReduceJob):
         return np.zeros(self._coefs.shape), np.zeros(len(self._coefs)), np.zeros(len(SUMS))
 
     def add(self, sums: tuple[Array, Array, Array], chunk: Chunk) -> None:
-        with self._sweeper.measured(chunk) as (rows, records):
-            self._seed(sums, rows, records)
+        with self._sweeper.entered(chunk) as records:
+            self._seed(sums, self._sweeper.rows(chunk), records)
 
     def _seed(self, sums: tuple[Array, Array, Array], rows: Rows, records: Array) -> None:
         (row_sums, factor_sums, totals), loss = sums, self._sweeper.loss
@@ -151,12 +166,12 @@ class ShardSweeper(Sweeper, WindowJob):
     Its steps move its copy of the model as if every shard took them too, so all their steps may be added.
     """
 
-    def __init__(self, problem: Problem, inverses: Array, mean_steps: Array, memory: float):
+    def __init__(self, problem: Problem, inverses: Sequence[Array], mean_steps: Array, memory: float):
         columns, n_shards = problem.design.columns, problem.design.shape.n_shards
         assert columns is not None
         # A rare column is in no more shards than rows.
         self._sharers = np.clip(np.ceil(columns.density * problem.design.n_rows), 1, n_shards)
-        super().__init__(problem, self._sharers * inverses, n_shards * mean_steps, memory)
+        super().__init__(problem, [self._sharers * each for each in inverses], n_shards * mean_steps, memory)
         self._sweeps, self._shrink = 0, np.inf
 
     def begin(self, coefs: Array, mean_values: Array, n_rows: int, position: Callable[[int], int]) -> None:
@@ -178,8 +193,8 @@ class ShardSweeper(Sweeper, WindowJob):
 
     def _sweep_window(self, window: Sequence[Chunk]) -> None:
         for chunk in () if self._sweeps else window:
-            self.measure(chunk)
-        done = self.sweep(window, self._mean_values, self._sweeps, self._shrink)
+            self.enter(chunk)
+        (done,) = sweep_window(window, [(self, self._mean_values, self._shrink)], self._sweeps)
         self._shrink = done["shrink"]
         self._done += [done[name] for name in (*SUMS, "slack")]
 

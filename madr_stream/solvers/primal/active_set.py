@@ -12,7 +12,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..._core.dcd import RECORD, Function, sweep
+from ..._core.dcd import RECORD, Descent, Function, sweep
 from ..._core.rows import Rows, Window
 from ...data.chunk import Array, Chunk
 from ...system.threads import in_parallel
@@ -199,10 +199,10 @@ class ActiveSetSolver:
             if shrink < np.inf:
                 self._recentre()
             self._seed += 1
-            done = sweep(
-                first.function, first.window, self._width, last.window, order, 0.0, loss.above, loss.below,
-                seed=self._seed, n_sweeps=sweeps, most_visits=sweeps * len(order),
-                shrink=shrink, shrink_factor=SHRINK_FACTOR,
+            (done,) = sweep(
+                [Descent(first.function, self._width, 0.0, loss.above, loss.below, shrink)],
+                first.window, last.window, order, seed=self._seed,
+                n_sweeps=sweeps, most_visits=sweeps * len(order), shrink_factor=SHRINK_FACTOR,
             )  # fmt: skip
             if move == 0:
                 violation, order = done["violation"], order[: done["active"] or len(order)]
