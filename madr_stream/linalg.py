@@ -74,3 +74,11 @@ def add_products(rows: Array, upper: Array, threads: int) -> None:
 
     firsts = range(0, len(upper), side)
     in_parallel([partial(add, i, j) for i in firsts for j in firsts if i <= j], threads)
+
+
+def product(left: Array, right: Array, threads: int) -> Array:
+    """left @ right"""
+    out = np.empty((len(left), right.shape[1]), np.result_type(left, right))
+    threads = threads if left.size * right.shape[1] >= SMALLEST_THREADED**3 // 8 else 1
+    by_rows(lambda rows: np.matmul(left[rows], right, out=out[rows]), 0, len(left), threads)
+    return out

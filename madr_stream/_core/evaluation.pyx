@@ -9,15 +9,22 @@ from scipy.linalg.cython_blas cimport dgemm, sgemv
 
 from .interleaved cimport apply_table
 from .loss cimport Loss, Totals, score_rows, score_squares
-from .rows cimport MAX_BLOCK, Block, Rows, accumulate, densify, multiply
-from .vector cimport multiversioned, smaller
+from .rows cimport MAX_BLOCK, Block, Rows, accumulate, densify, multiply, real
+from .vector cimport multiversioned, smaller, stay_scalar
+
+cdef extern from *:
+    """
+    #define PREFETCH_LATER(p) __builtin_prefetch(p, 0, 2)
+    """
+    void prefetch_later "PREFETCH_LATER"(const void*) noexcept nogil  # into the second-level cache
+
 
 # One model: its loss, where its inputs are, and which rows it wants back. An absent index is -1.
 cdef struct Head:
     Loss loss
     double cutoff, width_cutoff  # a row is active if this near an edge, or if its width is below the second
     double probe_intercept
-    Py_ssize_t vector, width_vector, probe_vector, soft_vector, selection
+    Py_ssize_t vector, width_vector, probe_vector, soft_vector, selection, target
 
 cdef struct Edge:
     Py_ssize_t head, row
@@ -26,7 +33,7 @@ cdef struct Edge:
 _LOSS = ["curvature", "above", "below", "smoothing", "y_centre", "y_factor", "intercept", "width"]
 HEAD = np.dtype(
     [(name, "f8") for name in [*_LOSS, "cutoff", "width_cutoff", "probe_intercept"]]
-    + [(name, "i8") for name in ["vector", "width_vector", "probe_vector", "soft_vector", "selection"]]
+    + [(name, "i8") for name in "vector width_vector probe_vector soft_vector selection target".split()]
 )
 TOTALS = np.dtype([
     (name, "f8")
@@ -82,6 +89,17 @@ cdef multiversioned accumulate_single(const Block* block, const double* factors,
         out[i] += sums[i]
 
 
+cdef inline void gather(const real* column, Py_ssize_t stride, Py_ssize_t count, bint fetches,
+                        double* out) noexcept nogil:
+    """One of several targets. It may also fetch that of as many rows again."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = column[i * stride]
+        if fetches:
+            prefetch_later(column + (count + i) * stride)
+        stay_scalar()
+
+
 def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selections, totals_array,
              slopes_array, double[:, ::1] soft_slopes):
     """Add a chunk to each head's totals, and return the rows near an edge as an array of EDGE.
@@ -121,7 +139,10 @@ def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selection
     cdef double[::1] scratch = np.empty(block_rows * max(rows.scratch_per_row, d * by_gemm) + 1)
     cdef double[:, ::1] products = np.empty((n_vectors, stride))
     cdef double[:, ::1] factors = np.zeros((n_vectors, stride))
-    cdef double[MAX_BLOCK] ones, no_widths, no_sizes, soft_duals
+    cdef double[MAX_BLOCK] ones, no_widths, no_sizes, soft_duals, own_y
+    cdef Py_ssize_t n_targets = rows.chunk.n_targets, line, last_line
+    cdef const float[:, ::1] single_y = rows.chunk.y if n_targets > 1 and rows.chunk.y.itemsize == 4 else None
+    cdef const double[:, ::1] double_y = rows.chunk.y if n_targets > 1 and single_y is None else None
     cdef double one = 1, zero = 0, distance, reach, leverage, soft_l1
     cdef double *residuals
     cdef double *widths
@@ -152,8 +173,16 @@ def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selection
                     multiply(&block, &coefs[i, 0], &products[i, 0])
                     block.lead *= n_vectors == 1
 
+            last_line = -1
             for h in range(n_heads):
                 head = &heads[h]
+                if n_targets > 1:
+                    block.y, line = own_y, head.target >> (3 if single_y is None else 4)
+                    if single_y is None:
+                        gather(&double_y[start, head.target], n_targets, count, line != last_line, own_y)
+                    else:
+                        gather(&single_y[start, head.target], n_targets, count, line != last_line, own_y)
+                    last_line = line
                 weights = block.weights if block.weights else ones
                 if head.selection >= 0:
                     weights = &selections[head.selection, start]

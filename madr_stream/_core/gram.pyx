@@ -11,7 +11,7 @@ from .rows cimport (
     MAX_BLOCK, Block, Rows, accumulate, column_at, densify, index, multiply, part_of, real, value_at,
     weight_at,
 )
-from .vector cimport multiversioned, stay_scalar
+from .vector cimport exclusive, multiversioned, stay_scalar
 
 
 cdef multiversioned weigh(double* row, Py_ssize_t size, double factor) noexcept nogil:
@@ -20,11 +20,40 @@ cdef multiversioned weigh(double* row, Py_ssize_t size, double factor) noexcept 
         row[j] *= factor
 
 
+cdef multiversioned stage_targets(const Block* targets, const double* origin, exclusive out,
+                                  exclusive squares) noexcept nogil:
+    """Write sqrt(weight) * (y - origin) for each row, and add its squares."""
+    cdef Py_ssize_t i, j, n = targets.n_columns
+    cdef double root
+    densify(targets, origin, out, n)
+    for i in range(targets.n_rows):
+        root = sqrt(weight_at(targets, i))
+        for j in range(n):
+            out[i * n + j] *= root
+            squares[j] += out[i * n + j] * out[i * n + j]
+
+
+cdef multiversioned add_sparse_cross(const Block* block, const double* staged, Py_ssize_t n,
+                                     exclusive cross, Py_ssize_t stride) noexcept nogil:
+    """Add the products of (features, 0, 1) with staged targets."""
+    cdef Py_ssize_t i, j, k, place
+    cdef double root, factor
+    for i in range(block.n_rows):
+        root = sqrt(weight_at(block, i))
+        for k in range(block.indptr[i], block.indptr[i + 1] + 1):
+            if k < block.indptr[i + 1]:
+                place, factor = column_at(block, k), root * value_at(block, k)
+            else:
+                place, factor = block.n_columns + 1, root
+            for j in range(n):
+                cross[place * stride + j] += factor * staged[i * n + j]
+
+
 cdef void add_sparse_products(const Block* block, double y_origin, double[:, ::1] gram) noexcept nogil:
     cdef Py_ssize_t i, k, other, a, b, d = block.n_columns
     cdef double weight, value, target
     for i in range(block.n_rows):
-        weight, target = weight_at(block, i), block.y[i] - y_origin
+        weight, target = weight_at(block, i), block.y[i] - y_origin if block.y else 0
         for k in range(block.indptr[i], block.indptr[i + 1]):
             a, value = column_at(block, k), weight * value_at(block, k)
             for other in range(k, block.indptr[i + 1]):
@@ -43,7 +72,14 @@ def add_gram(Rows rows, const int64_t[:, ::1] runs, const double[::1] origin, do
 
     z is (features - origin, y - the last number of origin, 1), its features first multiplied by the
     lower triangular `whitener` if there is one. With `sparse` the features' origin is zero.
+
+    Several targets leave a zero in the place of y, and each has a further column of `gram` and number of
+    `origin`. Its column gets weight * z * (y - origin), but the sum of squares in the place of y.
     """
+    cdef int n_further = gram.shape[1] - gram.shape[0]
+    cdef Rows targets = Rows(rows.chunk.dense(rows.chunk.y, None, rows.chunk.weights)) if n_further else None
+    cdef double[:, ::1] staged_targets = np.empty((MAX_BLOCK, n_further))
+    cdef Block own_targets
     cdef int d = rows.n_features, size = d + 2, count = 0
     cdef double[:, ::1] staged = np.empty((0 if sparse else MAX_BLOCK, size))
     cdef double[::1] scratch = np.empty(rows.block_rows * rows.scratch_per_row + 1)
@@ -56,31 +92,40 @@ def add_gram(Rows rows, const int64_t[:, ::1] runs, const double[::1] origin, do
                 block = rows.features(
                     start, min(runs[run, 1], start + min(rows.block_rows, MAX_BLOCK - count)), &scratch[0]
                 )
+                if n_further:
+                    own_targets = part_of(&targets.whole, start, start + block.n_rows)
+                    own_targets.lead = 0
+                    stage_targets(&own_targets, &origin[d], &staged_targets[count, 0], &gram[d, size])
                 start += block.n_rows
                 if sparse:
                     add_sparse_products(&block, origin[d], gram)
+                    if n_further:
+                        add_sparse_cross(&block, &staged_targets[0, 0], n_further, &gram[0, size], gram.shape[1])
                     continue
                 densify(&block, &origin[0], &staged[count, 0], size)
                 for i in range(block.n_rows):
-                    staged[count, d], staged[count, d + 1] = block.y[i] - origin[d], 1
+                    staged[count, d], staged[count, d + 1] = block.y[i] - origin[d] if block.y else 0, 1
                     if block.weights:
                         weigh(&staged[count, 0], size, sqrt(block.weights[i]))
                     count += 1
                 if count == MAX_BLOCK:
-                    add_products(staged, count, whitener, gram)
+                    add_products(staged, staged_targets, count, whitener, gram)
                     count = 0
         if count:
-            add_products(staged, count, whitener, gram)
+            add_products(staged, staged_targets, count, whitener, gram)
 
 
-cdef void add_products(double[:, ::1] staged, int count, const double[:, ::1] whitener,
-                       double[:, ::1] gram) noexcept nogil:
-    cdef int size = gram.shape[0], d = size - 2
+cdef void add_products(double[:, ::1] staged, double[:, ::1] targets, int count,
+                       const double[:, ::1] whitener, double[:, ::1] gram) noexcept nogil:
+    cdef int size = gram.shape[0], d = size - 2, stride = gram.shape[1], n_further = stride - size
     cdef double one = 1
     if whitener is not None:
         dtrmm("L", "U", "T", "N", &d, &count, &one, <double*> &whitener[0, 0], &d, &staged[0, 0], &size)
+    if n_further:
+        dgemm("N", "T", &n_further, &size, &count, &one, &targets[0, 0], &n_further, &staged[0, 0], &size,
+              &one, &gram[0, size], &stride)
     if size > 160:
-        dsyrk("L", "N", &size, &count, &one, &staged[0, 0], &size, &one, &gram[0, 0], &size)
+        dsyrk("L", "N", &size, &count, &one, &staged[0, 0], &size, &one, &gram[0, 0], &stride)
         return
     # A small triangle is faster as a staircase of products that stay in the first-level cache.
     cdef int first, left, length, width, depth, i
@@ -88,7 +133,7 @@ cdef void add_products(double[:, ::1] staged, int count, const double[:, ::1] wh
         for left in range(0, size, 24):
             length, width, depth = size - left, min(24, size - left), min(64, count - first)
             dgemm("N", "T", &length, &width, &depth, &one, &staged[first, left], &size,
-                  &staged[first, left], &size, &one, &gram[left, left], &size)
+                  &staged[first, left], &size, &one, &gram[left, left], &stride)
     for i in range(size):
         for left in range(i - i % 24, i):
             gram[i, left] = 0

@@ -49,7 +49,8 @@ cdef class Rows:
         self.whole.n_rows = self.n_rows = chunk.n_rows
         self.whole.n_columns = self.n_features = chunk.n_features
         self.whole.values, self.whole.value_size = address(chunk.values), chunk.values.itemsize
-        self.whole.y = <const double*> address(chunk.y)
+        if chunk.y is not None and chunk.y.ndim == 1:  # loops that serve several take them from the chunk
+            self.whole.y = <const double*> address(chunk.y)
         self.whole.weights = <const double*> address(chunk.weights)
         if chunk.indptr is not None:
             self.whole.indptr = <const int64_t*> address(chunk.indptr)

@@ -9,18 +9,21 @@ import numpy as np
 
 from .._core.gram import add_gram
 from ..data.chunk import Array, Chunk, concatenate
-from ..linalg import add_products, by_rows, whiten
+from ..linalg import add_products, by_rows, product, whiten
 from ..passes.jobs import MapReduceJob, Selection, selected
 from ..plan.memory import square_bytes
 from .mapping import FeatureMap
 
 GRAM_RUNS = 4096  # a subset is this many runs of rows: enough to be mixed, few enough to read quickly
-SHARED_BATCH_ROWS = 512
+SHARED_BATCH_ROWS, STAGED_ROWS = 512, 256
 
 
 @dataclass(eq=False)
 class GramJob(MapReduceJob):
-    """Gives the upper triangle of the sum of s z z' over some rows, where z = ((x, y) - origin, 1)."""
+    """Gives the upper triangle of the sum of s z z' over some rows, where z = ((x, y) - origin, 1).
+
+    Several targets get further columns instead, as `add_gram` describes.
+    """
 
     features: FeatureMap
     selection: Selection | None
@@ -30,13 +33,16 @@ class GramJob(MapReduceJob):
     sparse: bool
     row_cost: float = 0.0
     sharing_threads: int = 1  # if more than one, a single lane gathers rows, and these threads sum them
+    n_targets: int = 1
 
     def __post_init__(self) -> None:
-        self.lane_bytes = square_bytes(len(self.origin)) if self.sharing_threads == 1 else 1e18  # one lane
+        self.size, self._n_further = len(self.origin) - self.n_targets + 2, self.n_targets * (self.n_targets > 1)
+        own = square_bytes(self.size - 1) + 8 * self._n_further * (self.size + STAGED_ROWS)
+        self.lane_bytes = own if self.sharing_threads == 1 else 1e18  # one lane
 
     def start(self) -> tuple[Array, list[Chunk]]:
         """The sum, and the rows that wait to join it."""
-        return np.zeros((len(self.origin) + 1,) * 2), []
+        return np.zeros((self.size, self.size + self._n_further)), []
 
     def add(self, sums: tuple[Array, list[Chunk]], chunk: Chunk) -> None:
         if not len(runs := runs_within(self.runs, chunk)):
@@ -55,18 +61,23 @@ class GramJob(MapReduceJob):
         if waiting:
             rows = concatenate(waiting)
             terms = np.empty((rows.n_rows, len(upper)))
-            terms[:, -2], terms[:, -1] = rows.y, 1
+            d = self.size - 2
+            terms[:, -2], terms[:, -1] = 0 if self._n_further else rows.y - self.origin[d], 1
 
             def fill(run: slice) -> None:
                 part = rows.slice(run.start, run.stop)
                 terms[run, :-2] = self.features.rows(part).dense()
-                terms[run, :-1] -= self.origin
+                terms[run, :-2] -= self.origin[:d]
                 terms[run] *= np.sqrt(part.row_weights())[:, None]
                 if self.whitener is not None:
                     whiten(terms[run, :-2], self.whitener)
 
             by_rows(fill, 0, rows.n_rows, self.sharing_threads)
-            add_products(terms, upper, self.sharing_threads)
+            add_products(terms, upper[:, : self.size], self.sharing_threads)
+            if self._n_further:
+                targets = (rows.y - self.origin[d:]) * np.sqrt(rows.row_weights())[:, None]
+                upper[:, self.size :] += product(terms.T, targets, self.sharing_threads)
+                upper[d, self.size :] += np.einsum("ij,ij->j", targets, targets)
             waiting.clear()
         return upper
 

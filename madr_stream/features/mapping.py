@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # they import SciPy, which a linear model's predictions do no
 
 # Centring is folded into the intercept, which costs a column the digits of its mean over its deviation.
 LARGEST_FOLDED_OFFSET = 1e4
+BLOCK_VALUES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -59,3 +60,13 @@ class FeatureMap:
             return Rows(chunk, Shift(self.offsets))
         chunk = self.shifted(chunk)
         return Rows(chunk) if self.kernel is None else self.kernel.rows(chunk, rough)
+
+    def times(self, chunk: Chunk, columns: Array) -> Array:
+        """The rows' features times a matrix. For many columns it is far quicker than `Rows.times`."""
+        if chunk.sparse and self.kernel is None:
+            return self.shifted(chunk).matrix() @ columns
+        products, step = np.empty((chunk.n_rows, columns.shape[1])), max(BLOCK_VALUES // len(columns), 64)
+        for start in range(0, chunk.n_rows, step):
+            rows = self.rows(chunk.slice(start, stop := min(start + step, chunk.n_rows)))
+            np.matmul(rows.dense(), columns, out=products[start:stop])
+        return products

@@ -26,6 +26,10 @@ class Moments:
     noise: float = ROUNDING_NOISE[8]
     reach: Array = field(default_factory=lambda: NO_REACH)  # the longest distance seen between two values
 
+    def take(self, columns: Array | list[int]) -> "Moments":
+        parts = {name: getattr(self, name)[columns] for name in ("mean", "scatter", "present")}
+        return replace(self, **parts, reach=self.reach[columns] if len(self.reach) > 1 else self.reach)
+
     @property
     def varies(self) -> Array:
         """Which columns are not constant, even up to rounding."""
@@ -110,7 +114,7 @@ class MomentSums:
 
     def add_target(self, chunk: Chunk) -> bool:
         assert chunk.y is not None
-        return self.add(Chunk.dense(chunk.y[:, None], weights=chunk.weights))
+        return self.add(Chunk.dense(chunk.y.reshape(chunk.n_rows, self._n_columns), weights=chunk.weights))
 
     def moments(self) -> Moments:
         parts = []

@@ -21,13 +21,14 @@ class MomentsJob(MapReduceJob):
         selection: Selection | None,
         skips_others: bool = False,
         with_reach: bool = False,
+        n_targets: int = 1,
     ):
-        self.with_reach = with_reach
+        self.with_reach, self.n_targets = with_reach, n_targets
         self.n_features, self.selection, self.skips_others = n_features, selection, skips_others
-        self.lane_bytes = MOMENT_COLUMN_BYTES * n_features
+        self.lane_bytes = MOMENT_COLUMN_BYTES * (n_features + n_targets - 1)
 
     def start(self) -> tuple[MomentSums, MomentSums]:
-        return MomentSums(self.n_features, self.with_reach), MomentSums(1, self.with_reach)
+        return MomentSums(self.n_features, self.with_reach), MomentSums(self.n_targets, self.with_reach)
 
     def add(self, sums: tuple[MomentSums, MomentSums], chunk: Chunk) -> None:
         chunk = (only if self.skips_others else selected)(chunk, self.selection)

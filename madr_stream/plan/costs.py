@@ -1,7 +1,7 @@
 """The cost model, in nanoseconds. Only ratios matter.
 
 A step's time is serial work + parallel work / threads (Amdahl's law). Functions named `*_ns` give work on one
-core, and those named `*_time` give that sum.
+core, and those named `*_time` give that sum: where targets share the work, one target's part of it.
 """
 
 import math
@@ -22,6 +22,8 @@ BLOCK_PAIR_NS = 1.0  # to add the product of two non-zeros to a Gram matrix
 BLOCK_ENTRY_NS = 8.0  # to clear, scale and copy one of its entries
 TRIANGLE_NS = 0.6  # for each (landmarks)^2, in the triangular solves of one of its steps
 ROUGH_PASS_FACTOR = 0.6  # a pass in float32, over one in float64
+TARGET_ROW_NS = 2.0  # for each row and further target of a pass
+TARGET_DENSE_NS, TARGET_SPARSE_NS = 0.035, 0.6  # and for each of its features, or its non-zeros
 PRIMAL_PASS_FACTOR = 1.4  # a pass with gradients, over one without
 
 # Serial work.
@@ -58,6 +60,13 @@ def row_ns(shape: Shape) -> float:
     return ROW_NS + shape.values_per_row * (SPARSE_VALUE_NS if shape.sparse else DENSE_VALUE_NS)
 
 
+def further_targets_ns(shape: Shape) -> float:
+    """What all targets but the first add to a row of a pass."""
+    sparse = shape.sparse and not shape.n_landmarks
+    values = TARGET_SPARSE_NS * shape.values_per_row if sparse else TARGET_DENSE_NS * shape.n_features
+    return (shape.n_targets - 1) * (TARGET_ROW_NS + values)
+
+
 def has_sparse_products(shape: Shape) -> bool:
     few = shape.values_per_row < DENSEST_SPARSE_PRODUCTS * shape.n_columns
     return shape.sparse and few and not shape.n_landmarks
@@ -76,18 +85,18 @@ def gram_row_ns(shape: Shape) -> float:
 
 
 def pass_time(shape: Shape, threads: int) -> float:
-    return PASS_OVERHEAD_NS + shape.n_rows * row_ns(shape) / threads
+    return PASS_OVERHEAD_NS + shape.n_rows * (row_ns(shape) + further_targets_ns(shape)) / (threads * shape.n_targets)
 
 
 def gram_time(shape: Shape, n_rows: int, threads: int) -> float:
     """Summing the products of so many rows."""
-    return n_rows * gram_row_ns(shape) / threads
+    return n_rows * (gram_row_ns(shape) + further_targets_ns(shape) / 2) / (threads * shape.n_targets)
 
 
 def factor_time(shape: Shape, threads: int) -> float:
     """What a fit does with its Gram matrix."""
     size = shape.n_features
-    return GRAM_OVERHEAD_NS + SQUARE_ENTRY_NS * size**2 + FACTOR_NS * size**3 / threads
+    return (GRAM_OVERHEAD_NS + SQUARE_ENTRY_NS * size**2 + FACTOR_NS * size**3 / threads) / shape.n_targets
 
 
 def primal_step_time(shape: Shape, threads: int) -> float:

@@ -193,18 +193,20 @@ def plan_solver(
     """The solvers' part of a plan, for one of `n_problems` that share their passes and the memory."""
     if settings.solver == "asgd" and shape.n_shards:
         raise ParameterError('solver="asgd" must mix all rows, so it cannot run on a cluster; use "dcd"')
-    size, share = shape.n_features, memory.solver_bytes(shape, resources) / n_problems
+    # Of several targets' memory, half is for what they share or take turns at, and half for their own.
+    size, share = shape.n_features, memory.solver_bytes(shape, resources) / n_problems / min(shape.n_targets, 2)
+    n_problems *= shape.n_targets
     beside_squares = max(share - (memory.SQUARES - 1) * memory.square_bytes(size), 0)
     plan = Plan(
         settings,
         stages=(),
         threads=resources.threads,
         solver_memory=share,
-        gram_rows=costs.gram_rows(shape, resources.threads),
+        gram_rows=_first_gram_rows(shape, loss, resources.threads),
         gram_sharers=_gram_sharers(shape, resources),
         sketch_rows=_sketch_rows(shape, share),
         history_pairs=int(min(LONGEST_HISTORY, max(share / (32 * loss.n_functions * (size + 2)), 2))),
-        active_rows=int(0.6 * beside_squares / memory.active_row_bytes(shape, loss.n_functions)),
+        active_rows=int(0.6 * beside_squares / memory.active_row_bytes(shape.without_further_targets(), loss.n_functions)),
     )
     sweeps = 0.0 if has_gram else _sweeps_worth_a_gram(shape, plan)
     limit = settings.pass_limit
@@ -284,6 +286,12 @@ def asgd_batches(shape: Shape, plan: Plan, has_gram: bool) -> tuple[int, int]:
     return rows, max(1, min(plan.threads, int(lanes)))
 
 
+def _first_gram_rows(shape: Shape, loss: Loss, threads: int) -> int:
+    """For several targets all rows, if that costs less than the pass that it saves, or two without hinges."""
+    whole = costs.gram_time(shape, shape.n_rows, threads) / costs.pass_time(shape, threads)
+    return shape.n_rows if shape.n_targets > 1 and whole < (1 if loss.cap else 3) else costs.gram_rows(shape, threads)
+
+
 def _asgd_leads(shape: Shape, loss: Loss, limit: int, n_problems: int) -> bool:
     """One ASGD pass gives a good start if rows are plenty and the hinges outweigh the squares."""
     plenty = shape.n_rows > max(2000 * shape.n_features, 200_000) and not shape.n_landmarks
@@ -340,7 +348,7 @@ def _sweeps_worth_a_gram(shape: Shape, plan: Plan) -> float:
     if memory.SQUARES * memory.square_bytes(shape.n_features) > plan.solver_memory:
         return math.inf
     summing = costs.gram_time(shape, plan.gram_rows, plan.threads)
-    return (summing + costs.factor_time(shape, plan.threads)) / costs.pass_time(shape, 1)
+    return (summing + costs.factor_time(shape, plan.threads)) / costs.pass_time(replace(shape, n_targets=1), 1)
 
 
 def _without_gram(plan: Plan) -> PreconditionerKind:

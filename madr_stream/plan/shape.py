@@ -19,6 +19,8 @@ class Shape:
     needs_gram: bool = False  # the features' variances are not known, as for kernel values
     of_kernel: bool = False  # the features are a kernel's, whether computed or cached
     by_falkon: bool = False  # the landmarks stand in for a Gram matrix
+    n_targets: int = 1  # that share the passes
+    further_bytes: float = 0.0  # of `row_bytes`, for targets beyond the first
 
     @property
     def n_features(self) -> int:
@@ -34,7 +36,13 @@ class Shape:
         values = round(sparse * count * self.values_per_row)
         return replace(self, n_landmarks=count, landmark_values=values, needs_gram=count > 0)
 
+    def without_further_targets(self) -> "Shape":
+        """For rows that are copied without them."""
+        return replace(self, row_bytes=self.row_bytes - self.further_bytes, further_bytes=0.0)
+
     def of_kernel_values(self, whitened: bool) -> "Shape":
         """The shape of the cached kernel values."""
         size = self.n_landmarks
-        return Shape(self.n_rows, size, size, 8 * size + 16, needs_gram=not whitened)
+        further = 8 * (self.n_targets - 1)
+        shape = Shape(self.n_rows, size, size, 8 * size + 16 + further, needs_gram=not whitened)
+        return replace(shape, n_targets=self.n_targets, further_bytes=further)

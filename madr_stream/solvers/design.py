@@ -1,7 +1,8 @@
 """All that the solvers know of the data between passes. Losses on the same rows share one Design."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas
@@ -23,6 +24,17 @@ from ..plan.shape import Shape
 from .falkon import Falkon
 from .heavy_columns import BlockJob, HeavyColumns, SomeRows
 
+# Eigenvectors cost as much as the factors of this many targets' own, and next to nothing up to this size.
+FEWEST_SPECTRAL_TARGETS, SMALL_SPECTRUM = 8, 256
+# Their error as a share of the trace, generously; and the most that it may be beside the penalty.
+SPECTRAL_ROUNDING, MOST_SPECTRAL_ERROR = 1e-14, 1e-3
+HELD_SAMPLE_VALUES = 1 << 21  # kernel values of a sample that several targets use
+
+
+class Spectrum(NamedTuple):
+    values: Array  # not negative
+    vectors: Array  # as columns
+
 
 @dataclass(frozen=True)
 class Gram:
@@ -31,12 +43,20 @@ class Gram:
     n_rows: int
     weight: float
     scatter: Array
-    cross: Array  # with the target
-    target_scatter: float = 0.0
+    cross: Array  # with the target, or a row for each of several
+    target_scatter: Any = 0.0
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        values, vectors = np.linalg.eigh(self.scatter)
+        return Spectrum(np.maximum(values, 0), vectors)
 
 
 @dataclass(eq=False)
 class Design:
+    """With several targets, what describes the target has an entry for each. Solvers get `of_target`."""
+
+    number = None  # of its one target among those of the rows, if they have several
     features: FeatureMap
     scaling: Scaling
     shape: Shape
@@ -85,13 +105,20 @@ class Design:
     def weight(self) -> float:
         return self.target.weight
 
-    @cached_property
-    def y_mean(self) -> float:
-        return float(self.target.mean[0] - self.scaling.y_centre) / self.scaling.y_scale
+    @property
+    def n_targets(self) -> int:
+        return len(self.target.mean)
+
+    def of_target(self, number: int) -> "Design":
+        return self if self.n_targets == 1 else TargetDesign(self, number)
 
     @cached_property
-    def y_deviation(self) -> float:
-        return float(np.sqrt(self.target.variance[0])) / self.scaling.y_scale
+    def y_mean(self) -> Any:
+        return (one_or_all(self.target.mean) - self.scaling.y_centre) / self.scaling.y_scale
+
+    @cached_property
+    def y_deviation(self) -> Any:
+        return one_or_all(np.sqrt(self.target.variance)) / self.scaling.y_scale
 
     @cached_property
     def variances(self) -> Array:
@@ -100,7 +127,10 @@ class Design:
 
     @cached_property
     def sample_rows(self) -> Rows:
-        return self.features.rows(self.sample)
+        rows = self.features.rows(self.sample)
+        reused = self.shape.n_targets > 1 and self.features.kernel
+        held = reused and rows.n_rows * rows.n_features <= HELD_SAMPLE_VALUES
+        return Rows(Chunk.dense(rows.dense())) if held else rows
 
     @cached_property
     def sample_weights(self) -> Array:
@@ -144,8 +174,9 @@ class Design:
                 np.concatenate([origin, self.target.mean]),
                 whitener,
                 sparse,
-                costs.gram_row_ns(self.shape) * count / self.n_rows,
+                (costs.gram_row_ns(self.shape) + costs.further_targets_ns(self.shape) / 2) * count / self.n_rows,
                 plan.gram_sharers,
+                self.n_targets,
             )
         return self._gram_job
 
@@ -157,23 +188,26 @@ class Design:
     def set_gram(self, job: GramJob, upper: Array) -> None:
         if job is not self._gram_job:
             return  # another solver has set it already
-        d, weight, whitener = self.size, float(upper[-1, -1]), self.scaling.whitener
-        shift = upper[:-1, -1] / (weight or 1)
+        d, whitener, y_scale = self.size, self.scaling.whitener, self.scaling.y_scale
+        weight = float(upper[d + 1, d + 1])
+        shift = upper[:d, d + 1] / (weight or 1)
         scatter = upper[:d, :d] + upper[:d, :d].T
         scatter.flat[:: d + 1] /= 2
-        scatter = blas.dger(-weight, shift[:d], shift[:d], a=scatter.T, overwrite_a=True).T
-        cross = (upper[:d, d] - weight * shift[d] * shift[:d]) / self.scaling.y_scale
-        target_scatter = float(upper[d, d] - weight * shift[d] ** 2) / self.scaling.y_scale**2
+        scatter = blas.dger(-weight, shift, shift, a=scatter.T, overwrite_a=True).T
+        sums = np.append(upper[: d + 1, d], upper[d, d + 1]) if self.n_targets == 1 else upper[:, d + 2 :]
+        y_shift = sums[d + 1] / (weight or 1)
+        cross = ((sums[:d] - np.multiply.outer(shift, weight * y_shift)) / y_scale).T
+        target_scatter = (sums[d] - weight * y_shift**2) / y_scale**2
         if whitener is None:
             scatter *= self.scaling.multiplier
             scatter *= self.scaling.multiplier[:, None]
             cross *= self.scaling.multiplier
         elif job.whitener is None:
             whiten(scatter, whitener, self.threads)
-            scatter, cross = np.ascontiguousarray(scatter.T), whitener @ cross
+            scatter, cross = np.ascontiguousarray(scatter.T), (whitener @ cross.T).T
             whiten(scatter, whitener, self.threads)
         if not self.mean_is_exact and self.scaling.factor is not None:
-            moved = shift[:d] if job.whitener is None else self.scaling.factor @ shift[:d]
+            moved = shift if job.whitener is None else self.scaling.factor @ shift
             self.set_mean(job.origin[:d] + moved, exact=False)
         self.gram = Gram(int((job.runs[:, 1] - job.runs[:, 0]).sum()), weight, scatter, cross, target_scatter)
         self._gram_job, self.heavy, self.version = None, None, self.version + 1
@@ -204,6 +238,14 @@ class Design:
         seen = self.gram.scatter.diagonal() / (self.gram.weight or 1)
         return np.where(seen < self.variances / 2, self.variances - seen, 0)
 
+    def spectrum_for(self, factor: float) -> Spectrum | None:
+        """Where targets share it, and it is precise enough for I + factor * the Gram matrix."""
+        shared = self.shape.n_targets >= (2 if self.size <= SMALL_SPECTRUM else FEWEST_SPECTRAL_TARGETS)
+        if not shared or self.gram is None or self._unseen_variances.any():
+            return None
+        precise = SPECTRAL_ROUNDING * factor * self.gram.scatter.trace() < MOST_SPECTRAL_ERROR
+        return vars(self)["gram"].spectrum if precise else None
+
     def covariance(self, factor: float) -> Array:
         """A multiple of the estimate of the features' covariance: its diagonal, without a Gram matrix."""
         if self.gram is None:
@@ -228,6 +270,44 @@ class Design:
         if self.falkon:
             return self.falkon.variance(function[:-1]) + float(self.mean @ function) ** 2
         return float(function @ self.curvature_times(function, 1, 1))
+
+
+class TargetDesign(Design):
+    """One target's view of a design. It shares that one's attributes, changes included, but for its slots."""
+
+    __slots__ = (
+        *("_joint", "_own_gram", "number", "sample", "sample_target", "scaling", "shape", "target"),
+        *("y_deviation", "y_mean"),
+    )
+
+    def __init__(self, joint: Design, number: int):
+        self.__dict__, self._joint, self.number = vars(joint), joint, number
+        self._own_gram: tuple[Gram | None, Gram | None] = None, None
+        self.scaling, self.target = joint.scaling.for_target(number), joint.target.take([number])
+        self.y_mean, self.y_deviation = float(joint.y_mean[number]), float(joint.y_deviation[number])
+        self.sample = joint.sample.with_targets([number])
+        self.sample_target = self.scaling.scaled_target(self.sample)
+        self.shape = joint.shape.without_further_targets()
+
+    @property
+    def gram(self) -> Gram | None:  # type: ignore[override]
+        if (joint := self._joint.gram) is not self._own_gram[0]:
+            own = joint and replace(
+                joint, cross=joint.cross[self.number], target_scatter=joint.target_scatter[self.number]
+            )
+            self._own_gram = joint, own
+        return self._own_gram[1]
+
+    def gram_job(self, plan: Plan, count: int = 0) -> GramJob:
+        return self._joint.gram_job(plan, count)
+
+    def set_gram(self, job: GramJob, upper: Array) -> None:
+        self._joint.set_gram(job, upper)
+
+
+def one_or_all(values: Array) -> Any:
+    """One target's figure as a number, and several targets' as they are."""
+    return float(values[0]) if len(values) == 1 else values
 
 
 def dense_features(features: FeatureMap, scaling: Scaling, chunk: Chunk) -> Array:

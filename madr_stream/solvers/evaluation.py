@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from ..features.mapping import FeatureMap
 from ..passes.jobs import MapReduceJob, Selection, selected
 from ..plan import memory
 from .interleaving import aligned_zeros, interleave, separate
+
+BLOCK_BYTES = 4096
+FEWEST_EXACT_TARGETS = 6  # from here, matrix products in float64 gain more than kernel values in float32
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Query:
     most_edges: int = 0
     row_cost: float = 0.0
     rough: bool = False  # whether kernel values in float32 will do
+    target: int = 0  # its number, if the rows have several
     interleaves: bool = False  # whether the rows are sparse, and repay putting several vectors in one table
 
 
@@ -96,7 +100,8 @@ class Evaluation(MapReduceJob):
         self._selections = list(dict.fromkeys(query.selection for query in queries if query.selection))
         self._most_edges = [query.most_edges for query in queries]
         self._wants_slopes = any(query.wants_slopes for query in queries)
-        self._rough = all(query.rough for query in queries)
+        few_targets = len({query.target for query in queries}) < FEWEST_EXACT_TARGETS
+        self._rough = few_targets and all(query.rough for query in queries)
         self.row_cost = queries[0].row_cost * (1 + len(queries)) / 2
         vectors: list[Array] = []
         heads: list[dict[str, float]] = []
@@ -115,6 +120,7 @@ class Evaluation(MapReduceJob):
                 "probe_vector": add_vector(query.probe),
                 "soft_vector": self._n_soft if query.wants_soft_slope else -1,
                 "selection": self._selections.index(query.selection) if query.selection else -1,
+                "target": query.target,
             }
             heads.append(query.settings | places)
             self._n_soft += query.wants_soft_slope
@@ -137,6 +143,8 @@ class Evaluation(MapReduceJob):
         self.lane_bytes = self._coefs.nbytes * self._wants_slopes + vectors[0].nbytes * self._n_soft
         if kernel := self._features.kernel:
             self.lane_bytes += memory.expansion_bytes(kernel.landmarks.n_rows, kernel.landmarks.n_features)
+        if queries[-1].target:  # each call also holds its own copy of the vectors, and a block's products
+            self.lane_bytes += self._coefs.nbytes + BLOCK_BYTES * len(vectors)
         self._lane_edges = self._most_edges
 
     def for_lanes(self, count: int) -> "Evaluation":
@@ -157,8 +165,9 @@ class Evaluation(MapReduceJob):
         found = evaluate(rows, self._heads, self._coefs, weights, sums.totals, sums.slopes, sums.soft_slopes)
         if not len(found):
             return
+        chunk, heads = chunk if chunk.n_targets == 1 else replace(chunk, y=None), found["head"].copy()
         for head in np.flatnonzero(self._heads["cutoff"]).tolist():
-            facts, most = found[found["head"] == head], self._lane_edges[head]
+            facts, most = found[heads == head], self._lane_edges[head]
             chosen, reach = _nearest(facts, most)
             facts = facts if chosen is None else facts[chosen]
             parts = sums.edges.setdefault(head, [])

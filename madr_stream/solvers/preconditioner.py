@@ -17,7 +17,7 @@ from scipy.linalg import blas, lapack
 
 from ..data.chunk import Array
 from ..linalg import cholesky, inverse_triangle, whiten
-from .design import Design
+from .design import MOST_SPECTRAL_ERROR, Design, Spectrum
 from .falkon import Falkon
 from .sketch import sketch
 
@@ -44,6 +44,10 @@ class Preconditioner(ABC):
 
     def inverse(self) -> Array:
         """For ASGD: about the complement's inverse, as a lower triangle or as a diagonal in one row."""
+        raise NotImplementedError
+
+    def unwhiten(self, white: Array) -> Array:
+        """About L'^-1 white, where M = L L'."""
         raise NotImplementedError
 
 
@@ -159,6 +163,32 @@ class GramPreconditioner(Preconditioner):
         out[:, :-1], out[:, -1] = features, 1 / self._root
 
 
+class SpectralPreconditioner(Preconditioner):
+    """S is `factor` times the Gram matrix, whose eigenvectors serve every factor, and so every target."""
+
+    def __init__(self, mean: Array, spectrum: Spectrum, factor: float, mean_weight: float, prior: float):
+        super().__init__(mean, mean_weight, prior)
+        self._vectors, self._inverse = spectrum.vectors, 1 / (prior + factor * spectrum.values)
+        self._tilt = self._tilt @ self._vectors
+        self._response = self._tilt * self._inverse / math.sqrt(1 + self._tilt**2 @ self._inverse)
+
+    def _solve_complement(self, vector: Array) -> None:
+        rotated = vector @ self._vectors
+        vector[:] = self._vectors @ (rotated * self._inverse - (self._response @ rotated) * self._response)
+
+    def unwhiten(self, white: Array) -> Array:
+        step = np.append(self._vectors @ (white[:-1] * np.sqrt(self._inverse)), 0)
+        step[-1] = white[-1] / math.sqrt(self._pivot) - self._lean @ step
+        return step
+
+    def norm(self, gradient: Array) -> float:
+        """g' M^-1 g, and no less for any rounding that `Design.spectrum_for` admits."""
+        rotated = (gradient - gradient[-1] * self._lean)[:-1] @ self._vectors
+        untilted = float(rotated**2 @ self._inverse)
+        tilted = untilted * (1 + ROUNDING) - float(self._response @ rotated) ** 2
+        return (tilted + float(gradient[-1]) ** 2 / self._pivot) * (1 + 2 * MOST_SPECTRAL_ERROR)
+
+
 def make_preconditioner(
     design: Design, variance_weight: float, mean_weight: float, prior: float = 1.0, sketch_rows: int = 0
 ) -> Preconditioner:
@@ -166,6 +196,9 @@ def make_preconditioner(
     if design.falkon:
         return FalkonPreconditioner(design.mean, design.falkon, variance_weight, mean_weight, prior)
     if design.gram is not None:
+        factor = variance_weight / (design.gram.weight or 1)
+        if spectrum := design.spectrum_for(factor / prior):
+            return SpectralPreconditioner(design.mean, spectrum, factor, mean_weight, prior)
         return GramPreconditioner.of(design, variance_weight, mean_weight, prior)
     if design.heavy:
         return BlockPreconditioner(design, variance_weight, mean_weight, prior)
@@ -183,6 +216,8 @@ def bounding_norm(design: Design, curvature: float, mean_weight: float) -> Calla
 
     So the Gram matrix of a subset is never scaled up to all rows.
     """
+    if spectrum := design.spectrum_for(curvature):
+        return SpectralPreconditioner(design.mean, spectrum, curvature, mean_weight, 1.0).norm
     while design.gram is not None and curvature * design.gram.scatter.trace() > 1e-3:
         try:
             scatter = design.gram.scatter

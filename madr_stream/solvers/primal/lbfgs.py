@@ -11,7 +11,7 @@ from scipy.linalg import blas
 
 from ...data.chunk import Array
 from ...plan.planner import Plan
-from ..preconditioner import BlockPreconditioner, GramPreconditioner, Preconditioner, make_preconditioner
+from ..preconditioner import BlockPreconditioner, Preconditioner, make_preconditioner
 from ..problem import Problem
 
 LONGEST_EXTRAPOLATION, MOST_MISFIT = 5.0, 0.2  # as shares of a step, and of twice its gain
@@ -143,7 +143,6 @@ class Lbfgs:
         """A draw from N(0, M^-1), for the preconditioner M: the shape that a step's error has."""
         white = np.random.default_rng(seed).standard_normal(self._problem.design.size + 1)
         self._update_preconditioners()
-        assert isinstance(self._preconditioners[0], GramPreconditioner)
         return self._preconditioners[0].unwhiten(white)
 
     def _update_preconditioners(self) -> None:
