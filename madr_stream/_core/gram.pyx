@@ -100,7 +100,8 @@ def add_gram(Rows rows, const int64_t[:, ::1] runs, const double[::1] origin, do
                 if sparse:
                     add_sparse_products(&block, origin[d], gram)
                     if n_further:
-                        add_sparse_cross(&block, &staged_targets[0, 0], n_further, &gram[0, size], gram.shape[1])
+                        add_sparse_cross(&block, &staged_targets[0, 0], n_further, &gram[0, size],
+                                         gram.shape[1])
                     continue
                 densify(&block, &origin[0], &staged[count, 0], size)
                 for i in range(block.n_rows):

@@ -85,7 +85,9 @@ def gram_row_ns(shape: Shape) -> float:
 
 
 def pass_time(shape: Shape, threads: int) -> float:
-    return PASS_OVERHEAD_NS + shape.n_rows * (row_ns(shape) + further_targets_ns(shape)) / (threads * shape.n_targets)
+    return PASS_OVERHEAD_NS + shape.n_rows * (row_ns(shape) + further_targets_ns(shape)) / (
+        threads * shape.n_targets
+    )
 
 
 def gram_time(shape: Shape, n_rows: int, threads: int) -> float:

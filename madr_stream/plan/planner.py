@@ -194,7 +194,10 @@ def plan_solver(
     if settings.solver == "asgd" and shape.n_shards:
         raise ParameterError('solver="asgd" must mix all rows, so it cannot run on a cluster; use "dcd"')
     # Of several targets' memory, half is for what they share or take turns at, and half for their own.
-    size, share = shape.n_features, memory.solver_bytes(shape, resources) / n_problems / min(shape.n_targets, 2)
+    size, share = (
+        shape.n_features,
+        memory.solver_bytes(shape, resources) / n_problems / min(shape.n_targets, 2),
+    )
     n_problems *= shape.n_targets
     beside_squares = max(share - (memory.SQUARES - 1) * memory.square_bytes(size), 0)
     plan = Plan(
@@ -206,7 +209,9 @@ def plan_solver(
         gram_sharers=_gram_sharers(shape, resources),
         sketch_rows=_sketch_rows(shape, share),
         history_pairs=int(min(LONGEST_HISTORY, max(share / (32 * loss.n_functions * (size + 2)), 2))),
-        active_rows=int(0.6 * beside_squares / memory.active_row_bytes(shape.without_further_targets(), loss.n_functions)),
+        active_rows=int(
+            0.6 * beside_squares / memory.active_row_bytes(shape.without_further_targets(), loss.n_functions)
+        ),
     )
     sweeps = 0.0 if has_gram else _sweeps_worth_a_gram(shape, plan)
     limit = settings.pass_limit
@@ -289,7 +294,11 @@ def asgd_batches(shape: Shape, plan: Plan, has_gram: bool) -> tuple[int, int]:
 def _first_gram_rows(shape: Shape, loss: Loss, threads: int) -> int:
     """For several targets all rows, if that costs less than the pass that it saves, or two without hinges."""
     whole = costs.gram_time(shape, shape.n_rows, threads) / costs.pass_time(shape, threads)
-    return shape.n_rows if shape.n_targets > 1 and whole < (1 if loss.cap else 3) else costs.gram_rows(shape, threads)
+    return (
+        shape.n_rows
+        if shape.n_targets > 1 and whole < (1 if loss.cap else 3)
+        else costs.gram_rows(shape, threads)
+    )
 
 
 def _asgd_leads(shape: Shape, loss: Loss, limit: int, n_problems: int) -> bool:
@@ -348,7 +357,9 @@ def _sweeps_worth_a_gram(shape: Shape, plan: Plan) -> float:
     if memory.SQUARES * memory.square_bytes(shape.n_features) > plan.solver_memory:
         return math.inf
     summing = costs.gram_time(shape, plan.gram_rows, plan.threads)
-    return (summing + costs.factor_time(shape, plan.threads)) / costs.pass_time(replace(shape, n_targets=1), 1)
+    return (summing + costs.factor_time(shape, plan.threads)) / costs.pass_time(
+        replace(shape, n_targets=1), 1
+    )
 
 
 def _without_gram(plan: Plan) -> PreconditionerKind:

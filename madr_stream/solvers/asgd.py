@@ -94,6 +94,7 @@ class AsgdEpoch(WindowJob):
         problem, design = self._problem, self._problem.design
         if design.shape.sparse:  # a window has one layout
             window = [chunk.as_sparse() for chunk in window]
+        window = [chunk.with_targets([design.number]) for chunk in window]
         rows = Window([design.features.rows(selected(chunk, design.selection)) for chunk in window])
         runs = _shuffled_runs(window, self._batch_rows, self._random)
         n_rows = sum(chunk.n_rows for chunk in window)

@@ -56,7 +56,7 @@ class Gram:
 class Design:
     """With several targets, what describes the target has an entry for each. Solvers get `of_target`."""
 
-    number = None  # of its one target among those of the rows, if they have several
+    number = 0  # of its target among those of the rows
     features: FeatureMap
     scaling: Scaling
     shape: Shape
@@ -174,7 +174,9 @@ class Design:
                 np.concatenate([origin, self.target.mean]),
                 whitener,
                 sparse,
-                (costs.gram_row_ns(self.shape) + costs.further_targets_ns(self.shape) / 2) * count / self.n_rows,
+                (costs.gram_row_ns(self.shape) + costs.further_targets_ns(self.shape) / 2)
+                * count
+                / self.n_rows,
                 plan.gram_sharers,
                 self.n_targets,
             )
@@ -283,7 +285,11 @@ class TargetDesign(Design):
     def __init__(self, joint: Design, number: int):
         self.__dict__, self._joint, self.number = vars(joint), joint, number
         self._own_gram: tuple[Gram | None, Gram | None] = None, None
-        self.scaling, self.target = joint.scaling.for_target(number), joint.target.take([number])
+        centre, scale = (
+            float(np.take(each, number)) for each in (joint.scaling.y_centre, joint.scaling.y_scale)
+        )
+        self.scaling = replace(joint.scaling, y_centre=centre, y_scale=scale)
+        self.target = joint.target.take([number])
         self.y_mean, self.y_deviation = float(joint.y_mean[number]), float(joint.y_deviation[number])
         self.sample = joint.sample.with_targets([number])
         self.sample_target = self.scaling.scaled_target(self.sample)

@@ -131,7 +131,7 @@ class Problem:
             wants_soft_slope=slopes and self.loss.learns_epsilon,
             wants_row_sum=not design.mean_is_exact,
             most_edges=most_edges,
-            target=design.number or 0,
+            target=design.number,
             row_cost=costs.row_ns(design.shape),
             interleaves=costs.interleaving_pays(design.shape),
         )

@@ -26,12 +26,13 @@ class EdgeCurvature(MapReduceJob):
         self._loss, self._smoothing, self._epsilon = problem.loss, smoothing, problem.epsilon(theta)
         self._coef, self._intercept = design.scaling.to_stored(theta[problem.function])
         self.row_cost = costs.row_ns(design.shape) + costs.gram_row_ns(design.shape) / 10
-        self.lane_bytes = memory.square_bytes(design.size)
+        self.lane_bytes, self._target = memory.square_bytes(design.size), design.number
 
     def start(self) -> Array:
         return np.zeros((len(self._coef) + 2,) * 2)
 
     def add(self, sums: Array, chunk: Chunk) -> None:
+        chunk = chunk.with_targets([self._target])
         predictions = self._features.rows(chunk).times(self._coef[None])[0] + self._intercept
         residuals = self._scaling.scaled_target(chunk) - predictions
         weights = selected(chunk, self._selection).row_weights()

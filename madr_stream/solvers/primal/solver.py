@@ -119,6 +119,7 @@ class PrimalSolver:
                     state.stop = self._settle(trial, primal.trial, point)
             if state.stop or state.within(settings.tol):
                 return
+            del answer, point  # the active set's memory may be another target's now
 
     def _is_far_off(self, warm_start: Array) -> bool:
         """Whether it is far worse than no model, as after a change of units."""
