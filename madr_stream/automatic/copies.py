@@ -60,6 +60,15 @@ class RowKeys(Broadcast):
         size, counts = self.sample.n_rows, self._sample_counts[1]
         return 1.0 if self._common is None else 1 + float(counts @ (counts - 1)) * n_rows / size**2
 
+    def distinct(self) -> Array:
+        """The places of the sample's rows, without further copies, unless those are in a row's nature."""
+        if (common := self._common) is None:
+            return np.arange(self.sample.n_rows)
+        projections = self.project(self.sample)
+        kept = np.isin(_cells(projections, KEY_STEP), common)
+        kept[np.unique(_cells(projections, COPY_STEP), return_index=True)[1]] = True
+        return np.flatnonzero(kept)
+
     def has_copies(self, passes: Passes) -> bool:
         """Whether splits must go by key."""
         if self._common is None:

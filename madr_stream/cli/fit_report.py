@@ -16,7 +16,11 @@ def fit_facts(model: Model) -> dict[str, Any]:
 
 def fit_lines(model: Model) -> Lines:
     summary, kernel, settings = model.summary, model.features.kernel, model.parameters
-    form = f"{kernel.name} kernel on {counted(kernel.landmarks.n_rows, 'landmark')}" if kernel else "linear"
+    form = (
+        f"{kernel.name} kernel on {counted(kernel.landmarks.n_rows, 'landmark')}"
+        if kernel
+        else model.kernel_name
+    )
     methods = ", then ".join(summary.methods) or settings["solver"]
     yield "fit", f"{model.kind}, {form}, {counted(summary.passes, 'pass', 'passes')} of {methods}"
     if summary.chosen:

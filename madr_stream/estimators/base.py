@@ -39,6 +39,7 @@ from .parameters import (
     FLAG,
     FRACTION,
     GAMMA,
+    INTERACTIONS,
     NON_NEGATIVE,
     POSITIVE,
     RESOURCES,
@@ -65,7 +66,7 @@ _SEED = replace(
 )
 _FITTED = frozenset(
     "model_ coef_ intercept_ epsilon_ objective_ duality_gap_ converged_ n_passes_ n_skipped_ "  # noqa: SIM905
-    "gamma_ outliers_ C_ lambda1_ lambda2_ width_penalty_".split()
+    "kernel_ gamma_ outliers_ C_ lambda1_ lambda2_ width_penalty_".split()
 )
 
 
@@ -92,8 +93,10 @@ class Estimator(Regressor):
         The solver's passes over the data.
     C_ : float
         The `C` that was used, strength included. The loss's other weights are given likewise.
+    kernel_ : str
+        The kernel that was used, which with `kernel="auto"` is the one that was chosen.
     gamma_ : float or ndarray
-        The kernel's metric, in a form that `gamma` takes. Absent without a kernel.
+        The kernel's metric, in a form that `gamma` takes. Absent from linear and spline models.
     outliers_ : str
         "skip" or "keep": what rows with wild values got.
     n_skipped_ : int
@@ -137,7 +140,14 @@ class Estimator(Regressor):
     max_passes: int | None = parameter(
         None, COUNT.or_none(), "the most solver passes (5 for asgd, 5000 for dcd)"
     )
-    kernel: str = parameter("linear", one_of("linear", *KERNELS), "the kernel")
+    kernel: str = parameter(
+        "linear",
+        one_of("linear", "spline", *KERNELS, "auto"),
+        "the kernel; auto compares them on held-out rows",
+    )
+    interactions: Any = parameter(
+        20, INTERACTIONS, "the most pairs of columns that splines may combine, or the pairs: a:b,a:c"
+    )
     gamma: Any = parameter(
         None,
         GAMMA,
@@ -234,7 +244,8 @@ class Estimator(Regressor):
         given = dict(stream.settings.parameters) if stream else {}
         given.pop("random_state", None)  # a stream keeps its first seed
         if not known and schema.encoder and self.kernel != "linear":
-            chunk, schema = as_chunk(X, y, sample_weight, schema.with_encoder(schema.encoder.compact()))
+            encoder = schema.encoder.compact() if self.kernel in KERNELS else schema.encoder.keyed()
+            chunk, schema = as_chunk(X, y, sample_weight, schema.with_encoder(encoder))
         if stream is None:
             from ..online.growth import can_grow, with_new_levels
             from ..online.stream import Stream
@@ -258,6 +269,10 @@ class Estimator(Regressor):
     ) -> Self:
         if dataset.n_targets > 1:
             raise DataError("there must be one number for each row of the target")
+        if self.kernel == "auto":
+            from .kinds import fit_best_kind
+
+            return self._adopt(fit_best_kind(self, dataset, monitor, rows))
         settings, start = self._settings(), getattr(self, "model_", None) if self.warm_start else None
         identity, checkpoint = {"model": self.kind, **settings.parameters}, None
         if self.checkpoint is not None:
@@ -272,7 +287,7 @@ class Estimator(Regressor):
                 wild = replace(wild, value=float(np.exp(wild.value) - link.shift))
             warn_of_wild_rows(wild, dataset.locate(wild.row), schema)
 
-        rows = replace(rows, compact=rows.compact or self.kernel != "linear")
+        rows = rows.for_kernel(self.kernel)
         seeded = (
             replace(settings, features=replace(settings.features, seed=checkpoint.seed))
             if checkpoint
@@ -483,6 +498,11 @@ class Estimator(Regressor):
         features = FeatureSettings(
             self.scale, self.kernel, gamma, *sizes, seed, float(self.smoothness), float(self.gamma_factor)
         )
+        if isinstance(pairs := self.interactions, list | tuple):
+            pairs = tuple(
+                tuple(each if isinstance(each, str) else int(each) for each in pair) for pair in pairs
+            )
+        features = replace(features, interactions=pairs if isinstance(pairs, tuple) else int(pairs))
         if not isinstance(gamma, str):
             return features.with_gamma(gamma)
         if self.kernel == "poly" and features.learns_metric:
@@ -542,9 +562,10 @@ class Estimator(Regressor):
         self.n_skipped_ = summary.skipped
         chosen = summary.chosen or {**self._terms(model.parameters), "outliers": "keep"}
         vars(self).update({f"{name}_": value for name, value in chosen.items()})
-        if model.features.kernel is None:
+        self.kernel_ = model.kernel_name
+        if model.is_linear:
             self.coef_, self.intercept_ = model.prediction.coef, model.prediction.intercept
-        else:
+        elif model.features.kernel:
             self.gamma_ = copy.copy(model.features.kernel.gamma)
         self.model_ = model  # last, so that another thread that sees it sees the rest
 

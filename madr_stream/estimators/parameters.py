@@ -1,6 +1,7 @@
 """How a parameter is declared: once, for the Python classes and the command line alike."""
 
 import inspect
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -99,6 +100,27 @@ GAMMA = Rule(
     ),
     _parse_gamma,
 ).or_none()
+
+
+def _is_pairs(value: Any) -> bool:
+    def is_pair(pair: Any) -> bool:
+        sound = isinstance(pair, list | tuple | np.ndarray) and len(pair) == 2
+        return sound and all(isinstance(each, str) or _is(each, Integral) for each in pair)
+
+    return isinstance(value, list | tuple) and all(map(is_pair, value))
+
+
+def _parse_interactions(text: str) -> Any:
+    if text.startswith("[["):
+        return json.loads(text)
+    return [pair.split(":") for pair in text.split(",")] if ":" in text else int(text)
+
+
+INTERACTIONS = Rule(
+    'a whole number of at least 0, or pairs of columns such as [("a", "b")] (as an option, a:b,a:c)',
+    lambda value: value >= 0 if _is(value, Integral) else _is_pairs(value),
+    _parse_interactions,
+)
 
 
 def parameter(default: Any, rule: Rule, help: str, command_line: bool = True) -> Any:

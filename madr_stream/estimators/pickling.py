@@ -14,7 +14,7 @@ from typing import Any
 from ..data import Chunk, Schema
 from ..data.encoding import encoder
 from ..errors import DataError
-from ..features import kernels, mapping, moments, scaling, statistics
+from ..features import kernels, mapping, moments, scaling, splines, statistics
 from ..model.model import Band, Linear, LogLink, Model, Summary
 from ..online import digest, gram_digest, log_rows, stream, wide_digest
 from .migration import migrated
@@ -40,6 +40,10 @@ _RECORDS: dict[str, Any] = {
     "Sample": statistics.Sample,
     "Scaling": scaling.Scaling,
     "Schema": Schema,
+    "SplineBasis": splines.Basis,
+    "SplineLine": splines.Line,
+    "SplineTerm": splines.SplineTerm,
+    "Splines": splines.Splines,
     "Stream": stream.Stream,
     "Summary": Summary,
     "Term": encoder.Term,

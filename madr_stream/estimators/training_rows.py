@@ -3,9 +3,10 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..data import Dataset, Schema
+from ..data.encoding.expansion import TermExpansion
 from ..fit.settings import FitSettings
 from ..model.log_target import choose_link
 from ..model.model import LogLink
@@ -23,6 +24,11 @@ class TrainingRows:
     selection: BlockRows | None = None  # if rows are held out: all the others
     n_held: int = 0
     blocks: Blocks | None = None  # of the selection, if it goes by groups or by time
+    keyed: bool = False  # whether a table gets the variables of splines, in place of `compact`
+
+    def for_kernel(self, kernel: str) -> "TrainingRows":
+        keyed = kernel == "spline"
+        return replace(self, compact=not keyed and (self.compact or kernel != "linear"), keyed=keyed)
 
     @contextmanager
     def passes(
@@ -36,6 +42,9 @@ class TrainingRows:
         """The passes, the schema of their features, and the link if their targets are logarithms."""
         if self.compact:
             dataset = dataset.compact(self.effects and dataset.n_rows - self.n_held >= FEWEST_ROWS)
+        if self.keyed and (encoder := dataset.schema.encoder):
+            encoder = encoder.keyed()
+            dataset = dataset.viewed(TermExpansion(encoder), dataset.schema.with_encoder(encoder))
         if self.selection:
             dataset = copy.copy(dataset)
             dataset.has_weights = True

@@ -33,6 +33,8 @@ class Scaling:
         if mode == "none":
             return cls(np.zeros_like(columns.mean), np.ones_like(columns.mean))
         varies = columns.varies
+        if mode == "centre":
+            return cls(columns.mean, varies.astype(float)).with_target(mode, target)
         precision = varies * columns.weight / (columns.scatter + ~varies)
         if mode == "auto":
             # By density, so that a rare indicator is not blown up; then to rows of about unit length.

@@ -15,6 +15,7 @@ from ..automatic.choice import Choice
 from ..data.chunk import Array, Chunk
 from ..data.storage.scratch import release
 from ..errors import DataError, ParameterError
+from ..model.arrays import KERNELS
 from ..passes.jobs import MapReduceJob, scramble
 from ..solvers.design import Design, Gram, dense_features
 from ..solvers.dual.proximal import PartState, ProximalWeights
@@ -67,7 +68,7 @@ class Checkpoint:
         text = json.dumps(kept, default=lambda array: array.tolist())
         self._identity = {"settings": json.loads(text), "seed": seed}
         self._saved: dict[str, Any] = {}
-        self._passes, self._has_kernel = -1, settings["kernel"] != "linear"
+        self._passes, self._kernel = -1, settings["kernel"]
         if os.path.exists(path) and os.path.getsize(path):
             self._read()
             self._identity["seed"] = self._saved["seed"]  # random_state=None draws one only once
@@ -82,14 +83,19 @@ class Checkpoint:
         """Load the saved state, if there is one, and give the strength and the mix that it is for."""
         # The order of a kernel's landmarks can depend on rounding, and so on the chunks and threads.
         probe = np.zeros(0)
-        if self._has_kernel:
+        if self._kernel in KERNELS:
             probe = dense_features(design.features, design.scaling, design.sample.slice(0, 1))[0]
         self._identity |= {"checksum": checksum, "n_wild": n_wild, "probe": probe.tolist()}
         saved, self._saved = self._saved, {}
         if not saved:
             return None
         if saved["checksum"] != checksum:
-            raise DataError(f"the checkpoint {self._path} comes from other data; remove it to start afresh")
+            other = "data" + ", or from splines that were chosen in another memory" * (
+                self._kernel == "spline"
+            )
+            raise DataError(
+                f"the checkpoint {self._path} comes from other {other}; remove it to start afresh"
+            )
         same = len(saved["probe"]) == len(probe) and np.allclose(saved["probe"], probe, atol=1e-4)
         if not same or saved["n_wild"] != n_wild:
             raise ParameterError(

@@ -23,6 +23,7 @@ from .pilot import screen_with_pilot
 from .prepare import prepare
 from .screening import screen
 from .settings import FitSettings
+from .splines import fit_splines
 from .units import assemble, make_problem, summarise, warm_start
 
 
@@ -38,7 +39,12 @@ def fit_model(
     n_empty: int = 0,
 ) -> Model:
     """With a `plan`, its stages run in place of the planner's. The caller has removed `n_empty` columns."""
-    shape = settings.features.shape(passes.shape)
+    if checkpoint:
+        settings = replace(settings, features=replace(settings.features, seed=checkpoint.seed))
+    if settings.features.kernel == "spline":
+        fit_linear = partial(fit_model, checkpoint=checkpoint, plan=plan)
+        return fit_splines(passes, schema, settings, monitor, start, on_wild, fit_linear)
+    shape, start = settings.features.shape(passes.shape), None if start and start.splines else start
 
     @cache
     def planner(
@@ -48,8 +54,6 @@ def fit_model(
         return make_plan(whole, losses, settings.solver, passes.resources, warm, rank, by_falkon)
 
     first_plan = planner(settings.losses, 0, False, 0)  # refuses what cannot fit, before any pass
-    if checkpoint:
-        settings = replace(settings, features=replace(settings.features, seed=checkpoint.seed))
     hold_out = None
     if settings.coverage is not None:
         hold_out = HoldOut.of(passes.n_rows, settings.coverage, settings.features.seed)

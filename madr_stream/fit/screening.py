@@ -46,7 +46,8 @@ def screen(
         passes = passes.viewed(wild.fences)
         statistics = survey(passes) or gather_statistics(passes, features, [first])
     keys = statistics.keys(features.seed)
-    grouped = splits and copies_matter(features.shape(passes.shape)) and keys.has_copies(passes)
+    remembers = features.kernel == "spline" or copies_matter(features.shape(passes.shape))
+    grouped = splits and remembers and keys.has_copies(passes)
     if grouped:
         passes = passes.viewed(keys.view)
     if stale or (grouped and selection):

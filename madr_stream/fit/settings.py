@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..automatic.choice import Choice, Evidence
+from ..model.arrays import KERNELS
 from ..model.model import Model
 from ..objective import Loss
 from ..plan.planner import SolverSettings
@@ -15,7 +16,7 @@ from ..plan.shape import Shape
 
 @dataclass(frozen=True)
 class FeatureSettings:
-    scale: str = "auto"
+    scale: str = "auto"  # or, for features that have their scales, "centre"
     kernel: str = "linear"
     gamma: float | str | tuple[Any, ...] = "scale"  # an array is nested tuples, so that settings hash
     degree: int = 3
@@ -24,10 +25,15 @@ class FeatureSettings:
     seed: int = 0
     smoothness: float = 1.5
     gamma_factor: float = 1.0  # on a gamma that the data gives
+    interactions: int | tuple[tuple[int | str, ...], ...] = 20
+
+    @property
+    def has_landmarks(self) -> bool:
+        return self.kernel in KERNELS
 
     @property
     def learns_metric(self) -> bool:
-        return self.kernel != "linear" and self.gamma in ("learn", "learn-full")
+        return self.has_landmarks and self.gamma in ("learn", "learn-full")
 
     def with_gamma(self, gamma: Any) -> "FeatureSettings":
         """For a number or an array."""
@@ -37,7 +43,7 @@ class FeatureSettings:
         return replace(self, gamma=tuple(values.tolist()) if values.ndim else float(values))
 
     def shape(self, stored: Shape) -> Shape:
-        return stored if self.kernel == "linear" else stored.with_landmarks(self.n_components)
+        return stored.with_landmarks(self.n_components) if self.has_landmarks else stored
 
 
 @dataclass(frozen=True)

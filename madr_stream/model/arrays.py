@@ -12,6 +12,7 @@ from .._core.checks import check_indices
 from ..data import Chunk, Schema
 from ..data.chunk import Array
 from ..features.mapping import FeatureMap
+from ..features.splines import Splines
 from .model import Band, Linear, LogLink, Model, Summary
 
 KINDS = ("madr", "tsvr", "tpisvr", "pinsvr")
@@ -46,6 +47,8 @@ def to_arrays(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         "band": {name: getattr(band, name) for name in _BAND_SETTINGS},
         "kernel": kernel and {name: getattr(kernel, name) for name in (*_KERNEL_SETTINGS, "smoothness")},
     }
+    if model.splines:
+        description["splines"] = asdict(model.splines)
     if model.link:
         description["link"] = asdict(model.link)
     arrays = {f"coef/{name}": function.coef for name, function in functions.items()}
@@ -81,7 +84,9 @@ def from_arrays(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> 
     _require(len(fills) in (0, d) and all(map(math.isfinite, fills)), "its values for gaps are malformed")
 
     kernel = None if description["kernel"] is None else _kernel(description["kernel"], unread, d)
-    size = kernel.landmarks.n_rows if kernel else d
+    splines = Splines.from_dict(description["splines"]) if "splines" in description else None
+    _require(not splines or (splines.n_variables == d and not kernel), "its splines do not fit its columns")
+    size = kernel.landmarks.n_rows if kernel else splines.n_features if splines else d
     intercepts = _settings(description["intercepts"], dict.fromkeys(("prediction", *_BAND_FUNCTIONS), float))
     prediction = Linear(unread.take("coef/prediction", (size,)), float(intercepts["prediction"]))
     half_gap, below, above = (
@@ -104,7 +109,7 @@ def from_arrays(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> 
     if "link" in description:
         link = LogLink(**_settings(description["link"], get_type_hints(LogLink)))
         _require(min(link.shift, link.total) >= 0 < min(link.floor, link.factor), "its link is out of range")
-    return Model(kind, parameters, schema, features, prediction, band, summary, extras, link)
+    return Model(kind, parameters, schema, features, prediction, band, summary, extras, link, splines)
 
 
 class _Arrays(dict[str, Array]):

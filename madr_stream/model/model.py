@@ -11,6 +11,7 @@ import numpy as np
 from ..data import Chunk, Schema
 from ..data.chunk import Array
 from ..features.mapping import FeatureMap
+from ..features.splines import Splines
 from ..passes.jobs import NotFinite
 from ..passes.local import Passes
 
@@ -86,6 +87,8 @@ class Summary:
     factors: tuple[float, float] = (1.0, 1.0)  # the strength, and the further factor on the hinges
     chosen: dict[str, float | str] | None = None  # the loss's weights, strength included, and `outliers`
     plan: dict[str, Any] | None = None  # from `Plan.describe`
+    # With kernel="auto": each kind's "parameters", and its held-out "rmse" after training on so many "rows".
+    kinds: tuple[dict[str, Any], ...] = ()  # the one that was chosen is first
 
 
 @dataclass(frozen=True)
@@ -100,10 +103,19 @@ class Model:
     # Named arrays that are saved with the model but that prediction does not use.
     extras: dict[str, Array] = field(default_factory=dict)
     link: LogLink | None = None
+    splines: Splines | None = None  # if set, the coefficients and `extras` are of its features
+
+    @property
+    def is_linear(self) -> bool:
+        return not (self.features.kernel or self.splines)
+
+    @property
+    def kernel_name(self) -> str:
+        return kernel.name if (kernel := self.features.kernel) else "spline" if self.splines else "linear"
 
     @property
     def row_cost(self) -> float:
-        return self.features.kernel.row_cost if self.features.kernel else 0.0
+        return each.row_cost if (each := self.features.kernel or self.splines) else 0.0
 
     def predict_chunk(self, chunk: Chunk, interval: bool = False) -> Array:
         """Predictions; or with `interval`, rows of (prediction, lower, upper). Dropped rows get NaN."""
@@ -146,9 +158,11 @@ class Model:
         return _stacked([self.prediction, self.band.half_gap, self.band.below, self.band.above])
 
     def _evaluate(self, chunk: Chunk, functions: list[Linear], coefs: Array) -> list[Any]:
-        products = self.features.rows(chunk).times(coefs)
+        products = (
+            self.splines.times(chunk, coefs) if self.splines else self.features.rows(chunk).times(coefs)
+        )
         # A kernel can turn infinity into a finite number; a sum cannot.
-        inputs = chunk.values.sum(dtype=float) if self.features.kernel else 0
+        inputs = 0 if self.is_linear else chunk.values.sum(dtype=float)
         if not np.isfinite(products[0].sum() + inputs):
             raise NotFinite
         remaining = iter(products)

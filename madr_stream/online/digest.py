@@ -9,8 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from ..data import Chunk, Dataset, Schema, Source
+from ..data import Chunk, Dataset, Schema
 from ..data.chunk import Array
+from ..data.storage.held import HeldRows
 from ..features.moments import Moments, MomentSums
 from ..features.scaling import Scaling
 from ..features.statistics import Sample, SampleJob
@@ -155,23 +156,7 @@ def with_total_weight(chunk: Chunk, total: float) -> Chunk:
 
 @contextmanager
 def passes_over(chunks: Sequence[Chunk], resources: Resources) -> Iterator[Passes]:
-    with Passes(Dataset([_ChunkSource(chunk) for chunk in chunks], resources), resources) as passes:
+    with Passes(
+        Dataset([HeldRows("the rows given to partial_fit", chunk) for chunk in chunks], resources), resources
+    ) as passes:
         yield passes
-
-
-class _ChunkSource(Source):
-    """A validated chunk as a Source."""
-
-    name, has_target, trusted = "the rows given to partial_fit", True, True
-
-    def __init__(self, chunk: Chunk):
-        self._chunk, self.schema = chunk, Schema(chunk.n_features)
-        self.n_rows, self.n_values, self.nbytes = chunk.n_rows, chunk.values.size, chunk.nbytes
-        self.sparse, self.has_weights = chunk.sparse, chunk.weights is not None
-
-    def read(self, start: int, stop: int) -> Chunk:
-        return self._chunk.slice(start, stop)
-
-    def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
-        step = max(min(max_rows, max_bytes * self.n_rows // self.nbytes), 1)
-        return [*range(0, self.n_rows, step), self.n_rows]

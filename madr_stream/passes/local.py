@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from ..system.resources import MB, SMALLEST_MEMORY, Resources, return_freed_memo
 from ..system.threads import in_parallel
 from .jobs import MapReduceJob, NotFinite, WindowJob
 from .rounds import spans_of
+from .views import Reshaping
 from .windows import mixed_windows
 
 RESULT_BYTES = 64  # at most, for each row of a `map`
@@ -71,7 +72,7 @@ class Passes:
 
     def viewed(self, change: Callable[[Chunk], Chunk]) -> "Passes":
         """Passes over the same rows, each chunk changed as it is read. They end when these do."""
-        view = copy.copy(self)
+        view = self._copy_for(change)
         view._read, view._window = lambda span: change(self._read(span)), []
         return view
 
@@ -123,6 +124,14 @@ class Passes:
             if self.on_rows:
                 self.on_rows(sum(chunk.n_rows for chunk in window))
         self.dataset.require_unchanged()
+
+    def _copy_for(self, change: Callable[[Chunk], Chunk]) -> Self:
+        view = copy.copy(self)
+        if isinstance(change, Reshaping):
+            view.shape = shape = change.shape(self.shape)
+            view.n_features = shape.n_columns
+            view.resident &= self.dataset.nbytes + shape.nbytes <= self.resources.data_bytes
+        return view
 
     def _spans(self, row_cost: float, lane_bytes: float = 0, result_bytes: int = 0) -> tuple[list[Span], int]:
         shape = self.shape
@@ -181,4 +190,6 @@ class Passes:
         room = self.resources.data_bytes
         self._random = self._random or np.random.default_rng(0)
         return_freed_memory()  # windows fill the rows' whole share
-        yield from mixed_windows(self.dataset, self._read, room, state_bytes, self._random, self.in_parallel)
+        yield from mixed_windows(
+            self.dataset, self._read, self.shape.row_bytes, room, state_bytes, self._random, self.in_parallel
+        )

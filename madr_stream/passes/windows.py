@@ -16,6 +16,7 @@ from ..plan import memory
 def mixed_windows(
     dataset: Dataset,
     read: Callable[[Span], Chunk],
+    row_bytes: float,
     room: float,
     state_bytes: int,
     random: np.random.Generator,
@@ -24,7 +25,7 @@ def mixed_windows(
     """Every row once. A window takes at most `room` bytes, and is valid until the next is asked for."""
     # Vary the cuts: correlated neighbours converge slowly if every pass splits them at the same place.
     span_bytes = room / memory.SPANS_PER_WINDOW * random.uniform(0.8, 1.2)
-    row_bytes = dataset.nbytes / dataset.n_rows + max(state_bytes, memory.WINDOW_ROW_BYTES)
+    row_bytes += max(state_bytes, memory.WINDOW_ROW_BYTES)
     spans = dataset.spans(int(span_bytes), max(int(span_bytes / row_bytes), 1))
     overshoot = memory.mapped_overshoot(room, dataset.sparse)
     n_windows, copied = math.ceil(len(spans) * (span_bytes + overshoot) / room), not overshoot

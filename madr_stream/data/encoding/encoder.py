@@ -21,8 +21,8 @@ MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM9
 _PARTS = {
     NUMBER: ("value", "gap"),
     LIST: ("value", "gap"),
-    CATEGORY: ("level", "shared", "effect"),
-    TIME: ("trend", "gap", "day", "effect", *CYCLES, *(f"{name} number" for name in CYCLES)),
+    CATEGORY: ("level", "shared", "effect", "key"),
+    TIME: ("trend", "gap", "day", "effect", "key", *CYCLES, *(f"{name} number" for name in CYCLES)),
     UNUSED: (),
 }
 
@@ -125,8 +125,8 @@ class Encoder:
 
     @property
     def is_compact(self) -> bool:
-        """Whether levels share features, as only `compact` makes them do."""
-        return any(term.part in ("shared", "effect") for term in self.terms)
+        """Whether levels share features, as only `compact` and `keyed` make them do."""
+        return any(term.part in ("shared", "effect", "key") for term in self.terms)
 
     def not_plain(self) -> list[str]:
         """The names of the columns that are more than one feature as it stands."""
@@ -174,6 +174,14 @@ class Encoder:
             elif effects and not term.first:
                 terms.append(Term(term.column, "effect", values=tuple(range(len(column.days) + 1))))
         return Encoder(self.columns, tuple(terms))
+
+    def keyed(self) -> "Encoder":
+        """The same coded rows as the variables of splines: a category's code or a date is one key."""
+        terms = []
+        for term in self.terms:
+            part = {"level": "key", "day": "key"}.get(term.part, f"{term.part} number")
+            terms.append(Term(term.column, part) if term.part in ("level", "day", *CYCLES) else term)
+        return Encoder(self.columns, tuple(dict.fromkeys(terms)))
 
     def effect_sizes(self) -> dict[int, int]:
         """The features that are effects, and how many keys each has."""

@@ -108,7 +108,7 @@ def slot_tables(encoder: Encoder) -> tuple[Array, Array, Array]:
         else:
             origin, features, values = _table(column, part, terms)
             by_key = "code" if column.n_codes else "day"
-            operation = by_key if part in ("level", "effect") else part.removesuffix(" number")
+            operation = by_key if part in ("level", "effect", "key") else part.removesuffix(" number")
             slots.append((operation, place, 0, len(values) - 1, n_entries, origin, 1, 0))
             tables.append((features, values))
             n_entries += len(values)
@@ -121,13 +121,14 @@ def _table(column: Column, part: str, terms: list[tuple[Term, int]]) -> tuple[in
     """The first key; and the feature and the value for each key, and then for any other."""
     if size := CYCLES.get(part.removesuffix(" number"), 0) * part.endswith(" number"):
         return 0, np.full(size + 1, terms[0][1], np.int32), np.append(np.arange(size), (size - 1) / 2) + 1
-    by_day = part in ("day", "effect") and column.days
+    by_day = part in ("day", "effect", "key") and column.days
     keys = np.array(column.days) if by_day else np.arange(CYCLES.get(part, column.n_codes))
     origin = int(keys.min())
-    if part == "effect":
+    if part in ("effect", "key"):
         (term, feature), *_ = terms
-        effects = term.values[: -1 if by_day else None]
-        values = np.full(keys.max() - origin + 2, term.values[-1 if by_day else OTHER], float)
+        known = term.values or range(len(keys) + bool(by_day))
+        effects = known[: -1 if by_day else None]
+        values = np.full(keys.max() - origin + 2, known[-1 if by_day else OTHER], float)
         values[keys[: len(effects)] - origin] = effects
         return origin, np.full(len(values), feature, np.int32), values
     features = np.full(keys.max() - origin + 2, -1, np.int32)

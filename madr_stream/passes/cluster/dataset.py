@@ -1,6 +1,5 @@
 """A data set whose rows are with the workers, and passes over it. Dask does all scheduling and recovery."""
 
-import copy
 import io
 import itertools
 import uuid
@@ -197,7 +196,7 @@ class ClusterPasses(Passes):
         self._changes: tuple[Change, ...] = ()
 
     def viewed(self, change: Change) -> "ClusterPasses":
-        view = copy.copy(self)
+        view = self._copy_for(change)
         view._changes += (change,)
         return view
 

@@ -1,0 +1,1 @@
+"""The knots, the terms and their scales for `kernel="spline"`, from a sample."""

@@ -1,0 +1,150 @@
+"""Ridge regression on a sample, with a penalty for each term, by backfitting (Buja et al. 1989).
+
+A visit to a term solves for it alone, against the residuals of all the others, with the penalty that
+maximises its marginal likelihood there (Tipping and Faul 2003). So terms that explain nothing fade out.
+"""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._core.backfitting import Block, best_penalty
+from ...data.chunk import Array
+from ...features.splines import HATS, Basis, Line
+from .bases import Bases, Sampled
+
+LEAST_NOISE = 1e-10  # as a share of the target's variance
+# Penalties: as a share of a row's part in the trace of a term's Gram matrix, and of the whole trace.
+WEAKEST, STRONGEST = 1e-7, 1e3
+FIRST_PENALTY = 100  # rows
+
+
+@dataclass(eq=False)
+class Fitted:
+    """A term, or the lines in the axes that make their Gram matrix diagonal."""
+
+    bases: Bases
+    block: "Block | _Lines"
+    band: Array  # its Gram matrix
+    trace: float
+    penalty: float
+    coef: Array
+    gain: float = 0.0  # of log marginal likelihood, at the last visit
+
+
+class _Lines:
+    """With the methods of a Block. They are few beside the rows, so no row has much say in them."""
+
+    def __init__(self, lines: Sequence[Line], variables: Sequence[Sampled], weights: Array):
+        self._rows = np.empty((len(lines), len(weights)))
+        for row, line in zip(self._rows, lines, strict=True):
+            row[:] = (variables[line.variable].values - line.centre) * line.scale
+        gram = np.zeros((len(lines), len(lines)))
+        for top in range(0, len(weights), 4096):
+            part = self._rows[:, top : top + 4096] * np.sqrt(weights[top : top + 4096])
+            gram += part @ part.T
+        values, self.axes = np.linalg.eigh(gram)
+        self.spectrum, self.noise = np.maximum(values, 0), 1.0
+
+    def products(self, weights: Array, residuals: Array, coef: Array) -> Array:
+        products = self._rows @ (weights * residuals) @ self.axes + self.spectrum * coef
+        return np.column_stack([products, self.noise * self.spectrum])
+
+    def subtract(self, coef: Array, residuals: Array) -> None:
+        residuals -= self.axes @ coef @ self._rows
+
+
+class Backfit:
+    """The lines share one penalty, as a linear model's columns do. `weights` sum to the effective rows."""
+
+    def __init__(self, variables: Sequence[Sampled], lines: Sequence[Line], y: Array, weights: Array):
+        self.variables, self.lines, self.weights = variables, lines, weights
+        self.n_rows, self._located = float(weights.sum()), dict[Basis, tuple[Array, Array]]()
+        self._lines = _Lines(lines, variables, weights)
+        self.straight, self.terms = self._empty((), self._lines, self._lines.spectrum[:, None]), {}
+        self._start(y, 3)
+
+    terms: dict[Bases, Fitted]
+
+    def explained(self, y: Array) -> float:
+        """The variance that the same terms explain of another target."""
+        other = copy.copy(self)
+        other.straight, *terms = (
+            replace(term, coef=np.zeros_like(term.coef)) for term in (self.straight, *self.terms.values())
+        )
+        other.terms = {term.bases: term for term in terms}
+        other._start(y, 2)
+        return max(other.variance - other.noise, 0.0)
+
+    @property
+    def leverage(self) -> float:
+        """The mean, as the residuals are smaller than the noise by that share."""
+        return float(np.clip(1 - self.weights @ self.residuals**2 / (self.n_rows * self.noise), 0, 0.99))
+
+    @property
+    def line_coef(self) -> Array:
+        return self._lines.axes @ self.straight.coef
+
+    def effects(self) -> Array:
+        """For each variable, about the gain of its line and of all its terms."""
+        effects, sizes = np.zeros(len(self.variables)), self._lines.axes**2 @ self._lines.spectrum
+        effects[[line.variable for line in self.lines]] = self.line_coef**2 * sizes / (2 * self.noise)
+        for term in self.terms.values():
+            effects[[basis.variable for basis in term.bases]] += term.gain
+        return effects
+
+    def located(self, basis: Basis, keep: bool = True) -> tuple[Array, Array]:
+        found = self._located.get(basis) or basis.locate(self.variables[basis.variable].values)
+        return self._located.setdefault(basis, found) if keep else found
+
+    def candidate(self, bases: Bases) -> Fitted:
+        """A term with no coefficients yet. Threads may make and `solve` these side by side."""
+        parts = [(*self.located(each, keep=len(bases) > 1), each.size, each.kind == HATS) for each in bases]
+        block = Block(parts[0] if len(bases) > 1 else None, parts[-1])
+        return self._empty(bases, block, block.gram(self.weights))
+
+    def solve(self, term: Fitted, residuals: Array) -> Array:
+        """Set the term's penalty and gain, and return the coefficients that go with them."""
+        products = term.block.products(self.weights, residuals, term.coef)
+        limits = WEAKEST * term.trace / self.n_rows, STRONGEST * term.trace
+        term.penalty, term.gain, coef = best_penalty(term.band, products, self.noise, term.penalty, *limits)
+        return coef
+
+    def visit(self, term: Fitted) -> None:
+        """A candidate is thereby added."""
+        coef = self.solve(term, self.residuals)
+        term.block.subtract(coef - term.coef, self.residuals)
+        term.coef = coef
+        if term.bases:
+            self.terms[term.bases] = term
+
+    def remove(self, term: Fitted) -> None:
+        term.block.subtract(-term.coef, self.residuals)
+        del self.terms[term.bases]
+
+    def sweep(self) -> None:
+        self.residuals -= self.weights @ self.residuals / self.n_rows
+        self._lines.noise = self.noise
+        for term in [self.straight] * bool(self.lines) + list(self.terms.values()):
+            self.visit(term)
+        self.measure_noise()
+
+    def measure_noise(self) -> None:
+        """Where the likelihood is highest, the ridge objective is the noise times the rows less one."""
+        penalties = sum(
+            term.penalty * (term.coef @ term.coef) for term in (self.straight, *self.terms.values())
+        )
+        objective = float(self.weights @ self.residuals**2 + penalties)
+        self.noise = max(objective / max(self.n_rows - 1, 1), LEAST_NOISE * self.variance)
+
+    def _start(self, y: Array, sweeps: int) -> None:
+        self.residuals = y - self.weights @ y / self.n_rows
+        self.noise = self.variance = float(self.weights @ self.residuals**2) / self.n_rows or 1.0
+        for _ in range(sweeps):
+            self.sweep()
+
+    def _empty(self, bases: Bases, block: "Block | _Lines", band: Array) -> Fitted:
+        trace = float(band[:, 0].sum()) or 1.0
+        return Fitted(bases, block, band, trace, FIRST_PENALTY * trace / self.n_rows, np.zeros(len(band)))

@@ -1,0 +1,112 @@
+"""From a sample to the splines, and to what ridge regression finds on them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ...data.chunk import Array
+from ...features.splines import HATS, Line, Splines, SplineTerm
+from ...features.variables import Variable
+from ...system.threads import in_parallel
+from ..mix import Residuals
+from ..ridge import Ridge
+from .backfit import Backfit, Fitted
+from .bases import Sampled
+from .selection import Pair, Selector
+
+# A visit takes the other terms as known. Where they overlap, that makes a term's penalty too strong.
+OVERLAP = 0.6
+FEWEST_FADING_KNOTS, LEAST_PERSISTENCE = 9, 0.5
+CURVED_REACH = 1.0  # in ranges: how far beyond its range a line goes on, if its variable has terms too
+
+
+@dataclass(frozen=True)
+class Found:
+    splines: Splines  # scaled to a total variance of about one
+    residuals: Residuals  # whose ridge has the penalty for rows of unit weight
+
+    def for_all_rows(self, unit: float, row_weight: float, share: float) -> Residuals:
+        """For a target that is `unit` times as large, and rows of which the sample is this share."""
+        found, ridge = self.residuals, self.residuals.ridge
+        leverage = ridge.leverage * share
+        shrink = (1 - ridge.leverage) / (1 - leverage)  # the error is about noise / (1 - leverage)
+        ridge = Ridge(ridge.penalty * row_weight, ridge.coef * unit, ridge.error * shrink * unit**2, leverage)
+        return replace(
+            found, values=found.values * unit * shrink**0.5, ridge=ridge, headroom=found.headroom * unit
+        )
+
+
+def choose_splines(
+    variables: Sequence[Variable],
+    columns: Array,
+    y: Array,
+    weights: Array,
+    pairs: int | Collection[Pair],
+    most_features: int,
+    threads: int,
+) -> Found:
+    """`columns` has a row of values for each variable. `y` is standardised."""
+    weights = weights * (weights.sum() / (weights @ weights))
+    sampled = in_parallel([partial(Sampled, *each) for each in zip(variables, columns, strict=True)], threads)
+    lines = [_line(each, weights) for each in sampled if each.varies and not each.levels]
+    fit = Backfit(sampled, lines, y, weights)
+    selector = Selector(fit, most_features, threads)
+    selector.add_singles()
+    selector.add_pairs(pairs)
+    return _found(fit, float(weights @ y) / fit.n_rows - float(y.min()))
+
+
+def _line(sampled: Sampled, weights: Array) -> Line:
+    """Scaled by density, as a linear model's column is."""
+    shares, values, span = weights / weights.sum(), sampled.values, sampled.high - sampled.low
+    centre = float(shares @ values)
+    variance = float(shares @ ((values - centre) / span) ** 2)
+    return Line(sampled.variable.number, centre, (float(shares @ (values != 0)) / variance) ** 0.5 / span)
+
+
+def _found(fit: Backfit, headroom: float) -> Found:
+    fitted, straight = list(fit.terms.values()), fit.straight
+    priors = np.array([1 / straight.penalty] + [1 / (OVERLAP * term.penalty) for term in fitted])
+    penalty = fit.n_rows / float(priors @ [term.trace for term in (straight, *fitted)])
+    line_scale, *scales = np.sqrt(priors * penalty).tolist()
+    curved = {basis.variable for term in fitted for basis in term.bases}
+    lines = [replace(line, scale=line.scale * line_scale) for line in fit.lines]
+    lines = [
+        _limited(line, fit.variables[line.variable]) if line.variable in curved else line for line in lines
+    ]
+    terms = [_faded(term, scale) for term, scale in zip(fitted, scales, strict=True)]
+    coef = np.concatenate(
+        [fit.line_coef / line_scale, *(table.ravel() / term.scale for term, table in terms)]
+    )
+    if not len(coef):  # no variable varies, but a fit needs a feature
+        lines, coef = [Line(0, 0.0, 0.0)], np.zeros(1)
+    splines = Splines(len(fit.variables), tuple(lines), tuple(term for term, _ in terms))
+    leverage = fit.leverage
+    values, ridge = fit.residuals / (1 - leverage), Ridge(penalty, coef, fit.noise / (1 - leverage), leverage)
+    order = np.argsort(values)
+    residuals = Residuals(values[order], fit.weights[order] / fit.n_rows, ridge, headroom)
+    signs = residuals.signs(values, *residuals.quantiles(np.array([0.25, 0.75])))
+    return Found(splines, replace(residuals, explained_signs=fit.explained(signs)))
+
+
+def _limited(line: Line, sampled: Sampled) -> Line:
+    """Curves can cancel a line within the range, so far outside it the line alone means little."""
+    reach = CURVED_REACH * (sampled.high - sampled.low)
+    return replace(line, low=sampled.low - reach, high=sampled.high + reach)
+
+
+def _faded(term: Fitted, scale: float) -> tuple[SplineTerm, Array]:
+    """Hats stay level beyond their ends. Where one says little of the next, a further knot lets them fade."""
+    bases, table = list(term.bases), term.coef.reshape([basis.size for basis in term.bases])
+    for axis, basis in enumerate(bases):
+        runs, knots = np.moveaxis(table, axis, 0), basis.knots
+        if basis.kind != HATS or basis.size < FEWEST_FADING_KNOTS:
+            continue
+        ends = 2 * knots[0] - knots[1], 2 * knots[-1] - knots[-2]
+        erratic = (runs[1:] * runs[:-1]).sum() < LEAST_PERSISTENCE * (runs**2).sum()
+        if erratic and ends[0] < knots[0] and knots[-1] < ends[1]:
+            bases[axis] = replace(basis, size=basis.size + 2, knots=(ends[0], *knots, ends[1]))
+            table = np.pad(table, [(int(each == axis),) * 2 for each in range(table.ndim)])
+    return SplineTerm(tuple(bases), scale), table

@@ -1,0 +1,31 @@
+"""What the variables of splines are: a matrix's columns, or the features of `Encoder.keyed`."""
+
+from dataclasses import dataclass
+
+from ..data import Schema
+from ..data.encoding.encoder import CYCLES
+
+
+@dataclass(frozen=True)
+class Variable:
+    number: int  # its place in a row
+    column: int  # of the table
+    part: str = "value"  # as in the encoder's terms
+    n_keys: int = 0  # if its values are whole numbers below this, each of which may have an effect of its own
+    is_ordered: bool = True
+    is_ranked: bool = False  # its keys run from the commonest to the rarest
+
+
+def variables_of(schema: Schema) -> list[Variable]:
+    if (encoder := schema.encoder) is None:
+        return [Variable(j, j) for j in range(schema.n_features)]
+    variables: list[Variable] = []
+    for term in encoder.terms:
+        column, n_keys = encoder.columns[term.column], 0
+        if term.part == "key":
+            n_keys = column.n_codes or len(column.days)  # any other day has no effect
+        elif term.part.endswith(" number"):
+            n_keys = 1 + CYCLES[term.part.removesuffix(" number")]
+        facts = term.column, term.part, n_keys, term.part != "key", bool(column.n_codes)
+        variables += [Variable(len(variables) + k, *facts) for k in range(term.count)]
+    return variables

@@ -1,0 +1,160 @@
+"""`kernel="spline"`: the splines are chosen on a sample, and the fit is a linear one on their features."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..automatic.choice import Evidence, effective_rows
+from ..automatic.splines.choice import choose_splines
+from ..automatic.splines.selection import Pair
+from ..automatic.wild import WildRows
+from ..data import Chunk, Schema
+from ..data.columns.matching import ColumnFinder
+from ..data.columns.positions import column_names
+from ..errors import ParameterError
+from ..features.mapping import FeatureMap
+from ..features.splines import Splines
+from ..features.statistics import SampleJob
+from ..features.variables import variables_of
+from ..model.model import Linear, Model
+from ..passes.local import Passes
+from ..passes.views import Reshaping
+from ..plan.shape import Shape
+from ..plan.splines import SplinePlan, plan_splines
+from ..progress import Monitor
+from .calibration import HoldOut
+from .data_statistics import DataStatistics
+from .prepare import prepare_linear
+from .screening import screen
+from .settings import FeatureSettings, FitSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Expanding(Reshaping):
+    """As a view of the rows, it puts the splines' features, rounded to float32, in place of the variables."""
+
+    splines: Splines
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        return self.splines(chunk, np.float32)
+
+    def shape(self, stored: Shape) -> Shape:
+        width, dense = self.splines.width, 8 * stored.n_columns
+        sizes = {"values_per_row": width, "row_bytes": 8 * width + 24 + dense, "sparse": True}
+        return replace(stored, n_columns=self.splines.n_features, **sizes)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Chosen:
+    splines: Splines
+    evidence: Evidence
+
+    def linear(self, settings: FitSettings) -> FitSettings:
+        """The settings of the fit on the splines' features, with nothing left to choose."""
+        return on_splines(settings.given(settings.choose(lambda: self.evidence)))
+
+    def first_guess(self) -> Linear:
+        """The sample's ridge regression, with the intercept that centred features would have."""
+        target = self.evidence.design.target
+        return Linear(
+            self.evidence.residuals.ridge.coef * self.evidence.design.scaling.y_scale, target.mean[0]
+        )
+
+
+def on_splines(settings: FitSettings) -> FitSettings:
+    """For rows that are screened already, and whose features have their scales."""
+    scale = "none" if settings.features.scale == "none" else "centre"
+    return replace(settings, features=FeatureSettings(scale, seed=settings.features.seed), skips_wild=False)
+
+
+def choose(
+    passes: Passes, schema: Schema, statistics: DataStatistics, settings: FeatureSettings, plan: SplinePlan
+) -> Chosen:
+    """From the rows that `statistics` describe. It takes one pass."""
+    lane_bytes = 4 * plan.sample_rows * passes.shape.row_bytes * passes.dataset.has_weights
+    job = SampleJob(plan.sample_rows, passes.n_rows, settings.seed + 5, statistics.sampled, lane_bytes)
+    ((sample,),) = passes.run([job])
+    # Copies of a row are one row's evidence, however many there are.
+    keys = replace(statistics.keys(settings.seed), sample=sample.rows)
+    copies, rows = keys.copies_per_row(passes.n_rows), keys.distinct()
+    rows, y = rows[np.argsort(sample.numbers[rows])], np.asarray(sample.rows.y)
+    weights = sample.weighted(None).row_weights()[rows]
+    matrix = sample.rows.take(rows).matrix()
+    columns = np.ascontiguousarray((matrix.toarray() if sample.rows.sparse else matrix).T, float)
+    del matrix, sample, keys
+    design = prepare_linear(passes, statistics, settings, FeatureMap()).designs[0]
+    unit, y = float(np.std(y[rows] / np.abs(y).max()) * np.abs(y).max()) if y.any() else 0.0, y[rows]
+    found = choose_splines(
+        variables_of(schema),
+        columns,
+        (y - y.mean()) / (unit or 1),
+        weights / weights.max(),
+        listed_pairs(schema, settings.interactions),
+        plan.most_features,
+        passes.resources.threads,
+    )
+    n_rows = effective_rows(design, statistics.sample.rows)
+    residuals = found.for_all_rows(
+        (unit or 1) / design.scaling.y_scale,
+        copies * design.weight / n_rows,
+        min(len(y) * copies / n_rows, 1),
+    )
+    return Chosen(found.splines, Evidence(residuals, design, n_rows, plentiful=False))
+
+
+def listed_pairs(schema: Schema, interactions: int | tuple[tuple[int | str, ...], ...]) -> int | set[Pair]:
+    if isinstance(interactions, int):
+        return interactions
+    names = column_names(schema.raw_columns())
+    finder = ColumnFinder("for interactions, the data", names)
+
+    def number(column: int | str) -> int:
+        if isinstance(column, str):
+            return finder.one(column)
+        if not 0 <= column < len(names):
+            raise ParameterError(
+                f"interactions names column {column}, but they run from 0 to {len(names) - 1}"
+            )
+        return column
+
+    return {frozenset(map(number, pair)) for pair in interactions}
+
+
+def fit_splines(
+    passes: Passes,
+    schema: Schema,
+    settings: FitSettings,
+    monitor: Monitor,
+    start: Model | None,
+    on_wild: Callable[[WildRows], None] | None,
+    fit_linear: Callable[[Passes, Schema, FitSettings, Monitor, Model | None], Model],
+) -> Model:
+    plan, seed = plan_splines(passes.shape, passes.resources), settings.features.seed
+    listed_pairs(schema, settings.features.interactions)  # a wrong name is refused before any pass
+    hold_out = None if settings.coverage is None else HoldOut.of(passes.n_rows, settings.coverage, seed)
+    screened = screen(passes, settings, hold_out, splits=hold_out is not None)
+    if screened.wild and on_wild:
+        on_wild(screened.wild)
+    monitor.stage("choosing the splines")
+    chosen = choose(screened.passes, schema, screened.statistics, settings.features, plan)
+    splines, linear = chosen.splines, chosen.linear(settings)
+    passes = screened.passes.viewed(_with_keys) if hold_out else screened.passes
+    start = replace(start, splines=None) if start and start.splines == splines else None
+    model = fit_linear(passes.viewed(Expanding(splines)), Schema(splines.n_features), linear, monitor, start)
+    n_wild, summary = screened.wild.count if screened.wild else 0, model.summary
+    summary = replace(
+        summary,
+        rows=summary.rows - n_wild,
+        skipped=summary.skipped + n_wild,
+        factors=(linear.choice.strength, linear.choice.tube),
+        chosen=(summary.chosen or {}) | {"outliers": "skip" if settings.skips_wild else "keep"},
+    )
+    if schema.fills is not None and not schema.encoder:
+        schema = replace(schema, fills=tuple(screened.statistics.moments[0][0].mean.tolist()))
+    return replace(model, schema=schema, splines=splines, summary=summary)
+
+
+def _with_keys(chunk: Chunk) -> Chunk:
+    """So that the linear fit holds out the same rows."""
+    return replace(chunk, keys=chunk.row_keys())
