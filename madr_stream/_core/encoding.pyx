@@ -1,4 +1,4 @@
-"""Coded rows into features, and the statistics from which an encoder is learned. All without the GIL."""
+"""Coded rows into features, and the statistics from which an encoder is learned. Rows go without the GIL."""
 
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
@@ -193,6 +193,36 @@ cdef inline void calendar(int32_t operation, const double* seconds, Py_ssize_t n
             year = (day - day // 1460 + day // 36524 - day // 146096) // 365
             day -= 365 * year + year // 4 - year // 100
             keys[i] = ((5 * day + 2) // 153 + 2) % 12
+
+
+def code_cells(row, list cells, double[:, ::1] out):
+    """Write a mapping's cells as one coded row.
+
+    `cells` has each column's name, a function that codes its cell, the codes of None and of any levels as
+    they are spelled, and whether it holds numbers. The function is left out for the commonest cells.
+    """
+    cdef Py_ssize_t k = 0
+    cdef tuple column
+    for column in cells:
+        cell, code = row[column[0]], None
+        if type(cell) is str or cell is None:
+            code = (<dict?> column[2]).get(cell)
+        elif column[3] is True and (type(cell) is float or type(cell) is int):
+            code = cell
+        if code is None:
+            code = column[1](cell)
+        if type(code) is list:
+            for element in <list> code:
+                k = _put(out, k, element)
+        else:
+            k = _put(out, k, code)
+
+
+cdef inline Py_ssize_t _put(double[:, ::1] out, Py_ssize_t k, double value) except -1:
+    if not out.shape[0] or k >= out.shape[1]:
+        raise ValueError("the row is too short")
+    out[0, k] = value
+    return k + 1
 
 
 def tally(const double[:, ::1] values, double[:, :, ::1] sums):

@@ -1,5 +1,6 @@
 """A fitted model and its predictions, in the user's units."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -163,7 +164,7 @@ class Model:
         )
         # A kernel can turn infinity into a finite number; a sum cannot.
         inputs = 0 if self.is_linear else chunk.values.sum(dtype=float)
-        if not np.isfinite(products[0].sum() + inputs):
+        if not math.isfinite((products[0, 0] if chunk.n_rows == 1 else products[0].sum()) + inputs):
             raise NotFinite
         remaining = iter(products)
         return [

@@ -174,6 +174,14 @@ def test_dates_with_the_day_first_and_times_of_day(database):
     assert_agrees(database, MADRRegressor().fit(frame, times.month + times.weekday + times.hour % 5), frame)
 
 
+def test_months_and_placeholders(database):
+    months = [f"{2015 + k // 12}-{k % 12 + 1:02}" for k in range(40)]
+    frame = pd.DataFrame({"t": [*months, "9999-12-31", "0001-01-01", "1970-01-01 12:00:00", None]})
+    model = MADRRegressor().fit(frame, np.arange(len(frame)) % 40)
+    assert np.ptp(model.predict(frame)[-4:]) == 0
+    assert_agrees(database, model, frame)
+
+
 def test_times_as_levels(database):
     frame = pd.DataFrame({"t": pd.Timestamp("2024-01-06") + pd.to_timedelta([0, 10, 24] * 4, "h")})
     model = MADRRegressor().fit(frame.astype("category"), [1, 5, 2] * 4)

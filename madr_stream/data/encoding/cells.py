@@ -151,15 +151,26 @@ def coded_values(
     level_codes = None
     for part in batched(column, limit):
         if isinstance(part, Cells):
-            yield part, *_typed_values(part, spec)
+            values, unchanged = _typed_values(part, spec)
+            real = _without_placeholders(values, spec)
+            yield part, real, unchanged and real is values
             continue
         if spec.kind == CATEGORY:
             level_codes = level_codes or _level_coder(spec.levels)
             values = level_codes(part.words)
         else:
-            values = _parsed(part, spec, learning)
+            values = _without_placeholders(_parsed(part, spec, learning), spec)
         for cells, each in part.spread(values):
             yield cells, np.repeat(each[:, None], spec.width, 1) if spec.kind == LIST else each, False
+
+
+def _without_placeholders(values: Array, spec: Column) -> Array:
+    if not spec.placeholders or not len(values):
+        return values
+    first, last = (np.float64(end.reduce(values)) // 86400 for end in (np.fmin, np.fmax))
+    if not (within := [day for day in spec.placeholders if first <= day <= last]):
+        return values
+    return np.where(np.isin(values // np.float64(86400), within), np.nan, values)
 
 
 def _level_coder(levels: Sequence[str]) -> Callable[[Any], Array]:

@@ -41,6 +41,7 @@ class Column:
     gap_share: float = 0.0  # of the training rows
     rare_share: float = 0.0  # of the training rows: about how many rows to come will have an unknown level
     reason: str = ""  # why it is unused
+    placeholders: tuple[int, ...] = ()  # since 1970: dates such as 9999-12-31, which count as gaps
 
     @property
     def width(self) -> int:
@@ -85,7 +86,9 @@ class Encoder:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Encoder":
         def column(values: dict[str, Any]) -> Column:
-            tuples: dict[str, Any] = {name: tuple(values[name]) for name in ("fills", "levels", "days")}
+            tuples: dict[str, Any] = {
+                name: tuple(each) for name, each in values.items() if isinstance(each, list)
+            }
             return Column(**values | tuples)
 
         columns = map(column, fields["columns"])
@@ -199,7 +202,9 @@ class Encoder:
             numbers = (*column.fills, column.gap_share, column.rare_share)
             sound = all(isinstance(text, str) for text in (column.name, column.zone or "", *column.levels))
             sound &= all(abs(number) < 1e308 for number in numbers) and column.kind in _PARTS
-            sound &= all(isinstance(day, int) and abs(day) < 3_000_000 for day in column.days)
+            sound &= all(
+                isinstance(day, int) and abs(day) < 3_000_000 for day in (*column.days, *column.placeholders)
+            )
             if not sound or (column.kind in (NUMBER, TIME) and len(column.fills) != 1):
                 raise ValueError(f"its column {column.name!r} is malformed")
         for term in self.terms:

@@ -13,8 +13,10 @@ from ..formats.text.cells import shown
 from ..raw.pieces import LABELS, LISTS, NUMBERS, OBJECTS, TEXT, TIMES
 from .cells import Batch, Cells, batched
 from .encoder import CATEGORY, LIST, NUMBER, TIME, Column
+from .placeholders import placeholders_among
 
 WORDS, NUMERALS = "words", "numerals"  # the latter are numbers in a column whose type is text
+MONTHS, UNREAD_DATES = "months", "unread dates"  # such as 2024-03, and such as 31-03-24
 
 # A category with more distinct quantities than this, and at most so many other words, was meant as numbers.
 MANY_QUANTITIES, FEW_OTHERS = 24, 3
@@ -30,6 +32,7 @@ class Census:
     offsets: dict[tuple[int, int], float] = field(default_factory=dict)  # of text, as for `zone_of`
     orders: Counter[bool] = field(default_factory=Counter)  # dates that can only have the day first, or last
     ambiguous: str | None = None  # a date with two readings
+    unread: str | None = None  # one in a spelling that is not read
     quantities: frozenset[str] = frozenset()  # distinct, until there are too many to matter
     others: frozenset[str] = frozenset()
 
@@ -42,6 +45,7 @@ class Census:
             offsets,
             self.orders + other.orders,
             self.ambiguous or other.ambiguous,
+            self.unread or other.unread,
             _some(self.quantities | other.quantities),
             _some(self.others | other.others),
         )
@@ -74,7 +78,7 @@ def _of_typed(cells: Cells) -> Census:
 def _of_text(batch: Batch) -> Census:
     from pyarrow import compute as pc
 
-    from ..raw.dates import dates_of
+    from ..raw.dates import DATE_LIKE, MONTH_ALONE, dates_of
     from ..raw.words import QUANTITY, are_amounts, are_gaps, matches, numbers_of
 
     first, counts = batch.members[0][0], batch.counts()
@@ -88,8 +92,12 @@ def _of_text(batch: Batch) -> Census:
     gaps = are_gaps(words) if form == TEXT or timed.any() or numeric.any() else matches(words, "^$")
     # Among Python's strings, digits alone may be codes. Fractions and amounts are not.
     spells_numbers = form == TEXT or (form == OBJECTS and (numeric & ~matches(words, r"^(\d+|\pL+)$")).any())
-    flags = {TIMES: timed, NUMBERS if spells_numbers else NUMERALS: numeric, WORDS: ~(timed | numeric | gaps)}
+    months, others = timed & matches(words, MONTH_ALONE), ~(timed | numeric | gaps)
+    unread = others & matches(words, DATE_LIKE)
+    flags = {TIMES: timed & ~months, MONTHS: months, UNREAD_DATES: unread, WORDS: others & ~unread}
+    flags[NUMBERS if spells_numbers else NUMERALS] = numeric
     census = Census(Counter({what: int(counts[which].sum()) for what, which in flags.items()}))
+    census.unread = words[int(unread.argmax())].as_py() if unread.any() else None
     counted = matches(words, QUANTITY) | numeric
     census.quantities, census.others = (
         _some(pc.unique(words.take(np.flatnonzero(which & ~gaps)[:1000])).to_pylist())
@@ -118,7 +126,8 @@ def decided(place: str, name: str, census: Census, categorical: bool) -> Column:
         return Column(name, LIST, (0.0,) * census.width)
     if categorical or cells[LABELS]:
         return Column(name, CATEGORY)
-    if cells[TIMES] > half:
+    # Codes and seasons may look like months, as 2011-12 does, so those count only if nothing else is there.
+    if cells[TIMES] > half or 0 < cells[TIMES] + cells[MONTHS] == cells.total():
         return Column(name, TIME, (0.0,), zone=_zone(census), day_first=day_first(place, name, census))
     if cells[NUMBERS] + cells[NUMERALS] * bool(cells[NUMBERS]) > half or not half:
         return Column(name, NUMBER, (0.0,))
@@ -126,6 +135,13 @@ def decided(place: str, name: str, census: Census, categorical: bool) -> Column:
         warnings.warn(
             f"{place}: column {name!r} holds numbers as text, and is used as a category; give it a numeric "
             f"type if they are quantities, or else confirm this with {name_option('categorical', [name])}",
+            stacklevel=2,
+        )
+    elif census.unread and cells[UNREAD_DATES] + cells[TIMES] > half:
+        warnings.warn(
+            f"{place}: column {name!r} has cells such as {shown(census.unread)}, and is used as a category, "
+            "since that spelling of a date is ambiguous or not known; if they are dates, write them like "
+            f"2024-12-31 23:59, or else confirm this with {name_option('categorical', [name])}",
             stacklevel=2,
         )
     elif len(census.quantities) > MANY_QUANTITIES and len(census.others) <= FEW_OTHERS:
@@ -157,5 +173,6 @@ def _zone(census: Census) -> str | None:
     if census.offsets:
         from ..raw.dates import zone_of
 
-        return zone_of(census.offsets)
+        far = placeholders_among({day for _, day in census.offsets}, zoned=True)
+        return zone_of({key: instant for key, instant in census.offsets.items() if key[1] not in far})
     return None

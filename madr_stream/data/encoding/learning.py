@@ -25,6 +25,7 @@ from ..source import Schema, Source, listing
 from .cells import TEXT_THREADS, cells_of, for_each_column
 from .encoder import CATEGORY, CYCLES, FIRST_LEVEL, GAP, NUMBER, OTHER, TIME, UNUSED, Column, Encoder, Term
 from .kinds import Census, decided, take_census
+from .placeholders import placeholders_among
 from .tallies import Levels, Tally, of_sizes, take_tally, tally_matrix
 
 FEW_SINGLES, LEAST_RECURRENCE = 8, 0.5  # see `_fewest_rows`
@@ -158,6 +159,9 @@ def _learned(
     spec: Column, tally: Tally, levels: tuple[str, ...], n_known: int
 ) -> tuple[Column, list[tuple[Any, ...]]]:
     """The column, and its terms' parts, first keys and counts."""
+    if spec.kind == TIME:
+        spec = replace(spec, placeholders=placeholders_among(tally.days, bool(spec.zone)))
+        tally = tally.with_gaps(spec.placeholders)
     column, n_filled = replace(spec, gap_share=tally.n_gaps / tally.n_rows), tally.n_rows - tally.n_gaps
     flag = [("gap",)] * bool(tally.n_gaps)
     if not n_filled:
@@ -182,7 +186,7 @@ def _learned_time(column: Column, tally: Tally, flag: list[Any]) -> tuple[Column
     days, counts = np.array(sorted(tally.days.items())).T
     middle = int(days[np.cumsum(counts).searchsorted(counts.sum() / 2)])
     common = common_days(tally, middle) if len(days) > 1 else ()
-    cycles = ["weekday", "month"] * (set(days) != {0}) + ["hour"] * (tally.hours != {0})
+    cycles = ["weekday", "month"] * (set(days) != {0}) + ["hour"] * bool(tally.days_with_hours)
     parts = [("trend",), *flag, *((name, 0, CYCLES[name]) for name in cycles)]
     parts += [("day", 0, len(common))] * bool(common)
     return replace(column, fills=(86400.0 * middle + 43200,), days=common), parts

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.encoding import code_cells
 from ..chunk import Chunk
 from ..formats.text.cells import answers_among, level_of
 from ..source import Schema
@@ -31,9 +32,8 @@ class RowReader:
     def __init__(self, model: Schema):
         encoder = encoder_of(model)
         self._expansion = None if model.encoder is None else TermExpansion(encoder)
-        # The commonest cells need no call of a coder: floats, integers, and levels as they are spelled.
         self._cells = [(each.name, *_coder(each), each.kind == NUMBER) for each in encoder.used]
-        self._has_lists = any(column.kind == LIST for column in encoder.used)
+        self._width = encoder.places[-1]
         self._codes = set(map(level_of, model.missing_values))
         for text in model.missing_values:
             with suppress(ValueError):
@@ -50,19 +50,14 @@ class RowReader:
         try:
             if self._codes and any(self._is_code(row[name]) for name, *_ in self._cells):
                 return None
-            values: list[Any] = []
-            for name, code, codes, numeric in self._cells:
-                kind = type(cell := row[name])
-                if kind is str and cell in codes:
-                    values.append(codes[cell])
-                else:
-                    values.append(cell if numeric and kind in _NUMBERS else code(cell))
+            code_cells(row, self._cells, coded := np.empty((1, self._width)))
         except (_Unusual, KeyError, ValueError, OverflowError):
             return None
-        coded = np.hstack(values, dtype=float)[None] if self._has_lists else np.array([values], float)
         if self._expansion:
             return self._expansion(coded)
-        return Chunk.dense(np.where(coded == coded, coded, self._fills) if math.isnan(sum(values)) else coded)
+        return Chunk.dense(
+            np.where(coded == coded, coded, self._fills) if math.isnan(np.vdot(coded, coded)) else coded
+        )
 
     def _is_code(self, value: Any) -> bool:
         if isinstance(value, list | tuple | np.ndarray):
@@ -72,15 +67,15 @@ class RowReader:
         return (level_of(value) if isinstance(value, str) else value) in self._codes
 
 
-def _coder(column: Column) -> tuple[Callable[[Any], Any], dict[str, int]]:
-    """The function that codes a cell, and the codes of any levels."""
+def _coder(column: Column) -> tuple[Callable[[Any], Any], dict[Any, float]]:
+    """The function that codes a cell, and the codes that need no call of it."""
     if column.kind == CATEGORY:
         codes = {"": GAP} | {level: code for code, level in enumerate(column.levels, FIRST_LEVEL)}
         codes |= {truth: FIRST_LEVEL + k for truth, k in answers_among(column.levels).items()}
-        return _level_coder(codes), codes
+        return _level_coder(codes), {**codes, None: GAP}
     if column.kind == LIST:
         return _list_coder(column.width), {}
-    return _number if column.kind == NUMBER else _time_coder(column.zone), {}
+    return _number if column.kind == NUMBER else _time_coder(column), {None: math.nan}
 
 
 def _number(value: Any) -> float:
@@ -109,15 +104,20 @@ def _list_coder(width: int) -> Callable[[Any], Any]:
         values = np.full(width, math.nan) if value is None else np.asarray(value)
         if values.shape != (width,) or values.dtype.kind not in "fiub":
             raise _Unusual
-        return values
+        return values.tolist()
 
     return code
 
 
-def _time_coder(name: str | None) -> Callable[[Any], float]:
+def _time_coder(column: Column) -> Callable[[Any], float]:
+    name, placeholders = column.zone, frozenset(column.placeholders)
     zone = _zone(name) if name else None
 
     def code(value: Any) -> float:
+        seconds = on_clock(value)
+        return math.nan if seconds // 86400 in placeholders else seconds
+
+    def on_clock(value: Any) -> float:
         if value is None:
             return math.nan
         if isinstance(value, str) and _ISO_DATE.match(value):

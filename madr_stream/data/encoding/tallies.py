@@ -54,7 +54,7 @@ class Tally:
     sizes: Array | None = None  # as `tally` gives them, for each element
     levels: Levels | None = None
     days: Counter[int] = field(default_factory=Counter)
-    hours: set[int] = field(default_factory=set)
+    days_with_hours: set[int] = field(default_factory=set)  # that have a time after their first hour
 
     def __add__(self, other: "Tally") -> "Tally":
         def plus(a: Any, b: Any) -> Any:
@@ -66,8 +66,14 @@ class Tally:
             plus(self.sizes, other.sizes),
             plus(self.levels, other.levels),
             self.days + other.days,
-            self.hours | other.hours,
+            self.days_with_hours | other.days_with_hours,
         )
+
+    def with_gaps(self, days: Sequence[int]) -> "Tally":
+        """As if the times on these days had been gaps."""
+        kept = Counter({day: self.days[day] for day in self.days.keys() - days})
+        n_gaps = self.n_gaps + self.days.total() - kept.total()
+        return replace(self, n_gaps=n_gaps, days=kept, days_with_hours=self.days_with_hours.difference(days))
 
     def means(self) -> tuple[float, ...]:
         """Of each element, but for a few values that are far larger than all others, as -999 may be."""
@@ -139,4 +145,4 @@ def _add_times(total: Tally, seconds: Array) -> None:
         hours, counts = np.unique(hours, return_counts=True)
     days, places = np.unique(hours // 24, return_inverse=True)
     total.days.update(dict(zip(days.tolist(), np.bincount(places, counts).astype(int).tolist(), strict=True)))
-    total.hours.update(np.unique(hours % 24).tolist())
+    total.days_with_hours.update(days[np.unique(places[hours % 24 > 0])].tolist())

@@ -14,21 +14,55 @@ from ..encoding.encoder import MONTHS
 from .words import matches
 
 _CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?[ \x{202f}]?(?P<half>[ap]\.?m\.?)?"
     r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 )
+_ZONE_NAME = r"(?: [a-z]{2,4}| \([a-z ]+\)|\[[\w/+-]+\])?"  # passed over, since IST and CST each name several
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _NAME = rf"(?P<name>{'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DATES = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
     r"(?P<either>\d\d?)[-/.](?P<other>\d\d?)[-/.](?P<year>\d{4})",
     r"(?P<either>\d\d?)/(?P<other>\d\d?)/(?P<year>\d\d)",
     r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
-    rf"(?P<day>\d\d?)[-/ ]?{_NAME}[-/, ]*(?P<year>\d{{4}}|\d\d)",
-    rf"{_NAME} (?P<day>\d\d?),? (?P<year>\d{{4}})",
+    rf"{_DAY}(?:[-/]|\.? ?| of ){_NAME}[-/, ]*(?P<year>\d{{4}}|\d\d)",
+    rf"{_NAME}[-/ ]{{1,2}}{_DAY}[-/, ]+(?P<year>\d{{4}}|\d\d)",
+    rf"(?P<year>\d{{4}})[-/ ]?{_NAME}[-/ ]?{_DAY}",
+    r"(?P<year>\d{4})(?:[年년.] ?)(?P<month>\d\d?)(?:[月월.] ?)(?P<day>\d\d?)[日일.]?",
+    r"(?P<day>\d\d?)\. (?P<month>\d\d?)\. (?P<year>\d{4})",
+)
+_YEAR = r"(?P<year>(?:1[89]|20)\d\d)"
+_MONTHS = (
+    rf"{_YEAR}[-/m](?P<month>\d\d?)",
+    rf"(?P<month>\d\d?)[-/]{_YEAR}",
+    rf"{_NAME}[-/, ]*{_YEAR}",
+    rf"{_YEAR}[-/ ]?{_NAME}",
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
-_SPELLINGS = [*(rf"(?i)^{_WEEKDAY}{date}(?:(?:[t:]|,? +){_CLOCK})?$" for date in _DATES), rf"(?i)^{_CLOCK}$"]
-_ANY = "|".join(f"(?:{re.sub(r'[?]P<[a-z]+>', '?:', spelling)})" for spelling in _SPELLINGS)
+_SPELLINGS = [
+    *_MONTHS,  # first, or Mar 2024 could be the 20th
+    *(rf"{_WEEKDAY}{date}(?:(?:[t:_]|,? +(?:at |- )?){_CLOCK}{_ZONE_NAME})?" for date in _DATES),
+    _CLOCK,
+    rf"{_WEEKDAY}{_NAME} +{_DAY} {_CLOCK}{_ZONE_NAME} (?P<year>\d{{4}})",  # as Unix writes it
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)[t_ ]"
+    r"(?P<hour>\d\d):?(?P<minute>\d\d):?(?P<second>\d\d)?(?P<utc>z)?",
+]
+
+
+def _any_of(spellings: Sequence[str]) -> str:
+    return f"(?i)^(?:{re.sub(r'[?]P<[a-z]+>', '?:', '|'.join(spellings))})$"
+
+
+_ANY, MONTH_ALONE = _any_of(_SPELLINGS), _any_of(_MONTHS)
+# Spellings that are not read: 31-03-24, Mar-24, 31 mars 2024, 2024-03-31 10h15.
+DATE_LIKE = _any_of(
+    [
+        r"[0-3]?\d-[0-3]?\d-\d\d(?: .*)?",
+        rf"{_NAME}[-/ ']+\d\d?|\d\d?[-/ ]{_NAME}",
+        rf"(?:\pL+\.?,? )?[0-3]?\d\.?[-/ ](?:de )?\pL{{3,10}}\.?[-/ ](?:de )?{_YEAR}(?:,? .*)?",
+        rf"(?:{_YEAR}[-/._][01]?\d[-/._][0-3]?\d|[0-3]?\d[-/.][0-3]?\d[-/.]{_YEAR})(?:[t_, ].*)?",
+    ]
+)
 # Text gives only offsets. If those change as one of these zones' do, that zone is the column's.
 _ZONES = """
     America/New_York America/Chicago America/Denver America/Los_Angeles America/Anchorage America/Halifax
@@ -47,7 +81,7 @@ class Dates(NamedTuple):
 
 
 def dates_of(words: Any) -> Dates:
-    """The words have been trimmed. A time of day alone is one on the first day of 1970."""
+    """The words have been trimmed. A time alone is on the first day of 1970, and a month is its first day."""
     dates = Dates(*np.full((3, len(words)), np.nan))
     left = np.flatnonzero(matches(words, _ANY))
     if not len(left):
@@ -60,12 +94,13 @@ def dates_of(words: Any) -> Dates:
         dates.offsets[left] = 0 if in_utc else np.nan
         return dates
     for spelling in _SPELLINGS:
-        found = pc.extract_regex(words.take(left), spelling)
+        found = pc.extract_regex(words.take(left), f"(?i)^{spelling}$")
         matched = found.is_valid().to_numpy(zero_copy_only=False)
         if matched.any():
             for out, values in zip(dates, _read(found.drop_null()), strict=True):
                 out[left[matched]] = values
-            left = left[~matched]
+            if not len(left := left[~matched]):
+                break
     return dates
 
 
@@ -75,10 +110,11 @@ def _read(found: Any) -> Dates:
     def number(name: str, absent: float = 0) -> Array:
         if name not in fields:
             return np.full(len(found), absent)
-        return pc.if_else(pc.equal(fields[name], ""), str(absent), fields[name]).cast(pa.float64()).to_numpy()
+        texts = pc.replace_substring(fields[name], ",", ".") if name == "second" else fields[name]
+        return pc.if_else(pc.equal(texts, ""), str(absent), texts).cast(pa.float64()).to_numpy()
 
     def has(name: str, pattern: str = ".") -> Array:
-        return matches(fields[name], pattern)
+        return matches(fields[name], pattern) if name in fields else np.zeros(len(found), bool)
 
     hour, minute, second = map(number, ("hour", "minute", "second"))
     valid = (hour <= np.where(has("half"), 12, 24)) & (minute < 60) & (second < 61)

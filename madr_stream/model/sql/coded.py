@@ -61,6 +61,9 @@ class CodedRow:
         column, alias = self.encoder.columns[j], f"c{j + 1}"
         if alias not in self._selected:
             self._selected[alias] = column.name, self._coded(column)
+        if column.placeholders:
+            days = ", ".join(map(str, column.placeholders))
+            return f"(CASE WHEN {self._day(alias)} IN ({days}) THEN NULL ELSE {alias} END)"
         if column.kind != LIST:
             return alias
         return self._without_codes(self.dialect.element(alias, place - self.encoder.places[j]))
@@ -79,8 +82,13 @@ class CodedRow:
             "hour": f"{whole(f'{seconds} / 3600')} % 24",
             "weekday": f"{day} % 7",
             "month": f"{self.dialect.month(day)} - 1",
-            "day": f"{day} - {_DAYS_TO_1970}",
+            "day": self._day(self.value(place)),
         }[part]
+
+    def _day(self, seconds: str) -> str:
+        """Since 1970. Only what is positive can be rounded down, and a zone may reach before the year 1."""
+        shift = _DAYS_TO_1970 + 1
+        return f"{self.dialect.whole(f'({seconds} + {number(86400 * shift)}) / 86400')} - {shift}"
 
     def _number_of(self, place: int) -> int:
         return bisect_right(self.encoder.places, place) - 1
@@ -105,6 +113,7 @@ class CodedRow:
             text = dialect.year_first(text, column.day_first)
         if column.fills[0] // 86400 == 0:  # times of day
             text = f"(CASE WHEN {text} LIKE '__:%' THEN '1970-01-01 ' ELSE '' END || {text})"
+        text = f"({text} || CASE WHEN {text} LIKE '____-__' THEN '-01' ELSE '' END)"  # months
         from ...data.raw.dates import times_among
 
         seconds = dialect.seconds(text, column.zone)
