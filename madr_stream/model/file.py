@@ -16,6 +16,7 @@ import h5py
 from ..errors import DataError
 from ..system.output import Path, open_output
 from .arrays import from_arrays, to_arrays
+from .heaps import heaps_are_sound
 from .model import Model
 
 FORMAT, VERSION = "madr-stream model", 4
@@ -130,7 +131,7 @@ def _has_checksum(file: BinaryIO) -> bool:
 
 def _is_format_1(file: BinaryIO) -> bool:
     """Format 1 has no user block, so no damage to a later format's header makes it pass for this."""
-    if _bytes_at(file, 0, len(_HDF5_SIGNATURE)) != _HDF5_SIGNATURE:
+    if _bytes_at(file, 0, len(_HDF5_SIGNATURE)) != _HDF5_SIGNATURE or not heaps_are_sound(file):
         return False
     try:
         with h5py.File(file, "r") as root:

@@ -46,7 +46,7 @@ def test_a_model_is_an_hdf5_file_whose_checksum_is_as_documented(fitted, tmp_pat
     data = path.read_bytes()
     assert data.split(b"\n")[1].decode() == f"sha256 {hashlib.sha256(data[512:]).hexdigest()}"
     with h5py.File(path) as file:
-        assert dict(file.attrs) == {"format": "madr-stream model", "version": 3}
+        assert dict(file.attrs) == {"format": "madr-stream model", "version": 4}
         assert np.array_equal(file["coef/prediction"], fitted.model_.prediction.coef)
     again = from_bytes(data)
     assert to_bytes(again) == data
@@ -128,6 +128,13 @@ for name in ("new", "old"):
     assert not subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment).returncode
 
 
+def test_damaged_strings_of_format_1_never_reach_hdf5():
+    data = (MODELS / "v1-linear.h5").read_bytes()
+    start = data.index(b"GCOL") + 16
+    with pytest.raises(DataError, match="damaged"):
+        from_bytes(data[:start] + bytes(64) + data[start + 64 :])
+
+
 def test_a_model_can_come_through_a_pipe(fitted):
     reading, writing = os.pipe()
     with open(writing, "wb") as file:
@@ -151,7 +158,7 @@ def test_fields_are_restored_by_their_annotations(fitted, monkeypatch):
 def test_the_file_knows_every_kind_and_kernel():
     assert set(arrays.KINDS) == set(ESTIMATORS)
     kernels = MADRRegressor.__dataclass_fields__["kernel"].metadata["rule"].choices
-    assert {"linear", *arrays.KERNELS} == set(kernels)
+    assert {"linear", "spline", "auto", *arrays.KERNELS} == set(kernels)
 
 
 def described(*keys, value):
