@@ -36,10 +36,21 @@ def first_not_finite(const real[::1] values):
     return found
 
 
+cdef multiversioned find_fall(const int64_t* offsets, Py_ssize_t n_rows, int64_t* found) noexcept nogil:
+    cdef Py_ssize_t row
+    cdef int64_t falls = 0
+    for row in range(n_rows):
+        falls |= (offsets[row] < 0) | (offsets[row + 1] < offsets[row])
+    found[0] = falls
+
+
 def first_fall(const int64_t[::1] offsets):
     """The first row whose offsets are negative or fall, or -1."""
-    cdef Py_ssize_t row
-    for row in range(offsets.shape[0] - 1):
+    cdef Py_ssize_t row, n_rows = offsets.shape[0] - 1
+    cdef int64_t found = 0
+    if n_rows > 0:
+        find_fall(&offsets[0], n_rows, &found)
+    for row in range(n_rows if found else 0):
         if offsets[row] < 0 or offsets[row + 1] < offsets[row]:
             return row
     return -1

@@ -4,8 +4,9 @@
 import numpy as np
 
 from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t
 
-from .rows cimport Block, Rows, column_at, real, stream_ahead, value_at, weight_at
+from .rows cimport Block, Rows, index, real, stream_ahead, weight_at
 from .vector cimport exclusive, larger, multiversioned, prefetch
 
 
@@ -60,6 +61,37 @@ def add_dense_moments(Rows rows, double[:, ::1] sums, double[::1] reach):
         any_dense_moments(&rows.whole, &sums[0, 0], &sums[1, 0], &sums[2, 0], &sums[3, 0], furthest)
 
 
+cdef inline double sparse_moments(const real* values, const index* indices, const Block* block, double* sums,
+                                  double* reach) noexcept nogil:
+    cdef Py_ssize_t i, k, last = block.indptr[block.n_rows] - 1
+    cdef double weight, value, witness = 0
+    cdef double[2] origins
+    cdef double* column
+    for i in range(block.n_rows):
+        weight = weight_at(block, i)
+        for k in range(block.indptr[i], block.indptr[i + 1]):
+            prefetch(sums + 4 * <Py_ssize_t> indices[min(k + 32, last)])
+            value, column = values[k], sums + 4 * <Py_ssize_t> indices[k]
+            witness += value * value
+            if value != 0:
+                origins[0], origins[1] = column[0], value  # a branch on the first value would often miss
+                column[0] = origins[column[1] == 0]
+                value -= column[0]
+                if reach and value * value * column[1] > 25 * column[3] and weight > 0:
+                    reach[indices[k]] = larger(reach[indices[k]], fabs(value))
+                column[1] += weight
+                column[2] += weight * value
+                column[3] += weight * value * value
+    return witness
+
+
+cdef inline double sparse_moments_as(const real* values, const Block* block, double* sums,
+                                     double* reach) noexcept nogil:
+    if block.index_size == 4:
+        return sparse_moments(values, <const int32_t*> block.indices, block, sums, reach)
+    return sparse_moments(values, <const int64_t*> block.indices, block, sums, reach)
+
+
 def add_sparse_moments(Rows rows, double[:, ::1] sums, double[::1] reach):
     """The same four numbers in a row of `sums` for each column, over its non-zeros alone.
 
@@ -67,26 +99,13 @@ def add_sparse_moments(Rows rows, double[:, ::1] sums, double[::1] reach):
     values beyond five deviations so far raise `reach`, which saves a cache miss for each of the others.
     """
     cdef const Block* block = &rows.whole
-    cdef Py_ssize_t i, k, last = block.indptr[block.n_rows] - 1
-    cdef double weight, value, witness = 0
-    cdef double* column
-    cdef bint reaching = reach is not None
+    cdef double* furthest = NULL if reach is None else &reach[0]
+    cdef double witness
     with nogil:
-        for i in range(block.n_rows):
-            weight = weight_at(block, i)
-            for k in range(block.indptr[i], block.indptr[i + 1]):
-                prefetch(&sums[column_at(block, min(k + 32, last)), 0])
-                value, column = value_at(block, k), &sums[column_at(block, k), 0]
-                witness += value * value
-                if value != 0:
-                    if column[1] == 0:
-                        column[0] = value
-                    value -= column[0]
-                    if reaching and value * value * column[1] > 25 * column[3] and weight > 0:
-                        reach[column_at(block, k)] = larger(reach[column_at(block, k)], fabs(value))
-                    column[1] += weight
-                    column[2] += weight * value
-                    column[3] += weight * value * value
+        if block.value_size == 4:
+            witness = sparse_moments_as(<const float*> block.values, block, &sums[0, 0], furthest)
+        else:
+            witness = sparse_moments_as(<const double*> block.values, block, &sums[0, 0], furthest)
     return witness
 
 

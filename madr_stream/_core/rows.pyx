@@ -4,7 +4,7 @@
 import numpy as np
 
 from .vector cimport (
-    QUAD_ZERO, exclusive, multiversioned, prefetch_bytes, quad, quad_add, quad_at, stay_scalar,
+    QUAD_ZERO, exclusive, multiversioned, prefetch, prefetch_bytes, quad, quad_add, quad_at, stay_scalar,
 )
 
 cdef Py_ssize_t BLOCK_BYTES = 32768  # a block is read twice, the second time from the nearest caches
@@ -220,6 +220,8 @@ cdef inline void multiply_sparse(const real* values, const index* indices, const
     cdef Py_ssize_t i
     for i in range(block.n_rows):
         stream_row(block, indices, sizeof(index), i)
+        if block.lead and block.y:  # short rows would wait for it
+            prefetch(block.y + block.n_rows + i)
         out[i] = sparse_dot(values, indices, block.indptr[i], block.indptr[i + 1], coef)
 
 

@@ -37,7 +37,7 @@ SETTLED, SETTLING_TOL = 3e-4, 1e-5
 SETTLING_ROWS_PER_FEATURE, SMOOTH_ROWS = 50, 1_000_000
 TIGHT_TOL, TOL_PER_ROW = 1e-6, 1e-10  # a score on fewer rows is more sensitive to the model's error
 
-WIDE_TOL = 2e-3  # an error that is spread over so many directions mostly cancels in a score
+WIDE_TOL, WIDE_ROWS = 2e-3, 20_000  # an error in so many directions mostly cancels in a score on so many rows
 FALKON_TOL = 1e-5  # many landmarks have no active set, with which to resolve the hinges further
 SHARING_ROWS_PER_LANDMARK = 4
 MOST_SUMMED_FOLDS = 50
@@ -152,8 +152,9 @@ def _validate(
         evidence = [cache(partial(prepared.evidence, design, plan)) for design in designs]
         losses = [[each.choose(found).apply(each.losses[0]) for found in evidence] for each in candidates]
         solved: dict[Loss, list[Array]] = {}
-        at_once = memory.fits_at_once(designs[0].shape, passes.resources, len(designs), with_row_state=False)
-        for some in _groups(range(len(losses)), at_once // len(folds)):
+        by_sweeps = all(_by_sweeps(passes, designs, each[0], solver) for each in losses)
+        room = partial(memory.fits_at_once, designs[0].shape, passes.resources, len(designs), by_sweeps)
+        for some in _groups(range(len(losses)), room(with_row_state=False) // len(folds)):
             group = [candidates[number].losses[0] for number in some]
             problems = [
                 make_problem(*pair) for number in some for pair in zip(designs, losses[number], strict=True)
@@ -163,7 +164,7 @@ def _validate(
             for problem, state in zip(problems, states, strict=True):  # a chosen mix may have no tube
                 if state.theta is not None and len(state.theta) != len(problem.zeros()):
                     state.theta = None
-            _solve(passes, designs, problems, states, solver, on_fits)
+            _solve(passes, designs, problems, states, solver, room(with_row_state=True), on_fits)
             thetas = [np.asarray(state.theta) for state in states]
             if not _is_wide(passes, designs):  # there, a neighbour's model costs more passes than it saves
                 solved = {loss: thetas[i * len(folds) :][: len(folds)] for i, loss in enumerate(group)}
@@ -200,6 +201,7 @@ def _solve(
     problems: Sequence[Problem],
     states: Sequence[SolverState],
     solver: SolverSettings,
+    at_once: int,
     on_fits: OnFits,
 ) -> None:
     """All together while L-BFGS steps are enough; then the rest, in groups with room for active sets."""
@@ -217,8 +219,7 @@ def _solve(
     wide = _is_wide(passes, designs)
     tol = min(FALKON_TOL if designs[0].falkon else 100 * tol if wide else tol, solver.tol)
     if wide and solver.tol > TIGHT_TOL:
-        tol = max(solver.tol, WIDE_TOL)
-    at_once = memory.fits_at_once(designs[0].shape, passes.resources, len(designs), with_row_state=True)
+        tol = max(solver.tol, WIDE_TOL * min(passes.n_rows / WIDE_ROWS, 1))
     for group in _groups(waiting, at_once, passes.resources.threads):
         # Rows that dominate the objective dominate the scores too, so they call for no smaller gap.
         solve(
@@ -241,6 +242,16 @@ def _neighbour(loss: Loss, solved: dict[Loss, list[Array]]) -> list[Array] | Non
 
     alike = [other for other in solved if other.learns_epsilon == loss.learns_epsilon]
     return solved[min(alike, key=distance)] if alike else None
+
+
+def _by_sweeps(passes: Passes, designs: Sequence[Design], loss: Loss, solver: SolverSettings) -> bool:
+    """Whether DCD over all rows is the only solver that the loss's fits will take, alone or together."""
+    shape, resources = designs[0].shape, passes.resources
+    most = max(memory.fits_at_once(shape, resources, len(designs), True, with_row_state=True), 1)
+    plans = (plan_solver(shape, loss, solver, resources, count) for count in (1, most))
+    return _is_wide(passes, designs) and all(
+        stage.method == "dual" for plan in plans for stage in plan.stages
+    )
 
 
 def _is_wide(passes: Passes, designs: Sequence[Design]) -> bool:

@@ -15,7 +15,7 @@ from dask.utils import funcname
 from distributed import Client, Future, KilledWorker, Reschedule, get_client, get_worker
 
 from ...data import Chunk, Dataset, ReadOptions, Schema, Source, Span
-from ...data.chunk import concatenate
+from ...data.chunk import Array, concatenate
 from ...data.encoding.expansion import Expansion
 from ...errors import DataError
 from ...system.resources import MB, Resources
@@ -229,7 +229,7 @@ class _Sent:
         self._client, self._numbers = client, itertools.count()
         self._objects: dict[int, tuple[weakref.ref[Any], int, Future]] = {}
 
-    def pack(self, work: Any, n_copies: int) -> tuple[bytes | Future, dict[int, Future | None]]:
+    def pack(self, work: Any, n_copies: int) -> tuple[Array | Future, dict[int, Future | None]]:
         """The arguments `message` and `kept` of a shard's methods."""
         self._objects = {key: entry for key, entry in self._objects.items() if entry[0]() is not None}
         kept: dict[int, Future | None] = {number: None for _, number, _ in self._objects.values()}
@@ -238,7 +238,7 @@ class _Sent:
             if not isinstance(thing, Broadcast):
                 return None
             if id(thing) not in self._objects:
-                future = self._share(cloudpickle.dumps(thing))
+                future = self._share(np.frombuffer(cloudpickle.dumps(thing), np.uint8))
                 self._objects[id(thing)] = weakref.ref(thing), next(self._numbers), future
             _, number, kept[number] = self._objects[id(thing)]
             return number
@@ -247,11 +247,10 @@ class _Sent:
             persistent_id = staticmethod(number_of)
 
         Pickler(file := io.BytesIO()).dump(work)
-        message = file.getvalue()
-        return self._share(message) if n_copies > 2 and n_copies * len(
-            message
-        ) > LARGEST_REPEATED else message, kept
+        message = np.frombuffer(file.getbuffer(), np.uint8)  # Dask sends an array without copying it
+        large = n_copies > 1 and n_copies * len(message) > LARGEST_REPEATED
+        return self._share(message) if large else message, kept
 
-    def _share(self, pickled: bytes) -> Future:
+    def _share(self, pickled: Array) -> Future:
         """The result of a task, which Dask can make again; scattered data goes with its worker."""
-        return submit(self._client, None, bytes, pickled)
+        return submit(self._client, None, np.asarray, pickled)

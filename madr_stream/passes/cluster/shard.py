@@ -14,6 +14,7 @@ from itertools import accumulate
 from typing import Any
 
 from ...data import Chunk, Dataset, ReadOptions, Source, Span
+from ...data.chunk import Array
 from ...system.resources import Resources
 from ..jobs import MapReduceJob, ShardJob
 from ..local import Passes
@@ -90,7 +91,7 @@ class Shard:
         weakref.finalize(self, self._rows.close)
         return [facts_of(source) for source in sources], messages
 
-    def run(self, message: bytes, kept: dict[int, bytes | None], reuse: bool) -> Reply:
+    def run(self, message: Array, kept: dict[int, Array | None], reuse: bool) -> Reply:
         """One pass that serves all the jobs."""
         with self._passes(message, kept, reuse) as (rows, passes, jobs):
             summed = [job for job in jobs if isinstance(job, MapReduceJob)]
@@ -103,7 +104,7 @@ class Shard:
                 [job.finish(next(done)) if isinstance(job, ShardJob) else next(sums) for job in jobs]
             )
 
-    def map(self, message: bytes, kept: dict[int, bytes | None], reuse: bool, span: Span, *_: Any) -> Reply:
+    def map(self, message: Array, kept: dict[int, Array | None], reuse: bool, span: Span, *_: Any) -> Reply:
         """A function of each chunk within the span."""
         with self._passes(message, kept, reuse) as (rows, passes, (function, row_cost)):
             rows.within = span
@@ -121,7 +122,7 @@ class Shard:
 
     @contextmanager
     def _passes(
-        self, message: bytes, kept: dict[int, bytes | None], reuse: bool
+        self, message: Array, kept: dict[int, Array | None], reuse: bool
     ) -> Iterator[tuple[_OwnRows, Passes, Any]]:
         """`kept` numbers the objects that are still wanted, with the pickles that the message needs."""
         with self._lock:
@@ -132,8 +133,8 @@ class Shard:
                 self._rows.reuse()
             self._kept = {number: each for number, each in self._kept.items() if number in kept}
             for number, pickled in kept.items():
-                if pickled and number not in self._kept:
-                    self._kept[number] = pickle.loads(pickled)
+                if pickled is not None and number not in self._kept:
+                    self._kept[number] = pickle.loads(pickled.data)
             expansion, changes, work = _Unpickler(message, self._kept).load()
             rows = self._rows.viewed(expansion.value) if expansion else self._rows
             with Passes(rows, self._plan.resources) as passes:
@@ -161,15 +162,15 @@ def merged(jobs: Sequence[MapReduceJob | ShardJob], replies: Sequence[Reply]) ->
     )
 
 
-def merged_on_worker(message: bytes, *replies: Reply) -> Reply:
+def merged_on_worker(message: Array, *replies: Reply) -> Reply:
     """Merging needs nothing that is kept. The replies belong to Dask, which may use them again."""
     *_, jobs = _Unpickler(message, {}).load()
     return merged(jobs, copy.deepcopy(replies))
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, message: bytes, kept: dict[int, Any]):
-        super().__init__(io.BytesIO(message))
+    def __init__(self, message: Array, kept: dict[int, Any]):
+        super().__init__(io.BytesIO(message.data))
         self._kept = kept
 
     def persistent_load(self, number: int) -> Any:

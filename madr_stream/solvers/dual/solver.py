@@ -28,6 +28,7 @@ from .proximal import Part, PartState, ProximalWeights
 from .sweeps import SUMS, Seeding, ShardSweep, ShardSweeper, Share, Sweeper, sweep_window
 
 SWEEPS_BETWEEN_CHECKS = 32
+FIRST_SLACK_RATIO, MOST_SLACK_RATIO = 4.0, 30.0
 
 
 @dataclass
@@ -44,8 +45,9 @@ class DualState:
     shrink: float = np.inf  # the margin beyond which a row sits out the short sweeps
     sweeps: int = 0
     steady: int = 0  # sweeps since the slack last rose
-    slack_ratio: float = 4.0  # the slack that a sweep sees, over the gap at its end
+    slack_ratio: float = FIRST_SLACK_RATIO  # the slack that a sweep sees, over the gap at its end
     check_due: bool = False
+    checked: bool = False  # whether a check has measured that ratio
 
 
 def run_dual(problem: Problem, state: SolverState, plan: Plan, stage: Stage) -> Steps:
@@ -98,8 +100,8 @@ class DualSolver(WindowJob):
                 state.raise_bound((yield Aside(self._lower_bound)))
             if state.within(tol):
                 return
-            dual.check_due = False
-            dual.slack_ratio = min(dual.slack / (objective - state.lower_bound), 30.0)
+            dual.check_due, dual.checked = False, True
+            dual.slack_ratio = min(dual.slack / (objective - state.lower_bound), MOST_SLACK_RATIO)
 
     def _check(self) -> Generator[Query | Aside, Any, float]:
         problem, state = self._problem, self._state
@@ -126,9 +128,9 @@ class DualSolver(WindowJob):
         most = min(math.ceil(len(jobs) / threads), BUNDLE_SIZE) if pays else 1
         alike = defaultdict(list)
         for job in jobs:
-            alike[job._problem.design, job._memory, job._problem.loss.learns_width_function and job].append(
-                job
-            )
+            alone = job._problem.loss.learns_width_function
+            # The designs of several targets share their attributes.
+            alike[job if alone else (id(vars(job._problem.design)), job._memory)].append(job)
         return [
             partial(cls._sweep_window, group[first : first + most], window)
             for group in alike.values()
@@ -174,6 +176,10 @@ class DualSolver(WindowJob):
         yield from self._sweep()
         # Adaptive restart: the momentum returns to zero when the slack rises.
         dual.steady = dual.steady + 1 if self._slack <= dual.slack else 0
+        if dual.sweeps and self._problem.loss.cap and not dual.checked:
+            # The slack is from before the short sweeps. The gap is about the next, which falls a bit less.
+            fall = dual.slack / (self._slack or 1e-300)
+            dual.slack_ratio = min(max(0.6 * fall, FIRST_SLACK_RATIO), MOST_SLACK_RATIO)
         dual.slack = self._slack
         dual.sweeps += 1
 

@@ -29,7 +29,7 @@ class Sweeper(Broadcast):
         self._features, self._selection, self.mean = design.features, design.selection, design.stored_mean
         self._y_centre, self._y_scale, self._y_mean = scaling.y_centre, scaling.y_scale, design.y_mean
         self.loss, self.seed, self._memory = problem.loss, design.seed, memory
-        self._inverses, self._mean_steps = inverses, mean_steps
+        self._inverses, self._mean_steps, self._target = inverses, mean_steps, design.number
         self._functions: list[Function] = []
 
     def open(self, coefs: Sequence[Array], n_rows: int, position: Callable[[int], int] = int) -> None:
@@ -46,10 +46,11 @@ class Sweeper(Broadcast):
     @contextmanager
     def entered(self, chunk: Chunk) -> Iterator[Array]:
         """The prediction's records of rows that are about to have their first sweep, filled in."""
-        assert chunk.y is not None
+        y = chunk.with_targets([self._target]).y
+        assert y is not None
         with self.records.window([self._position(chunk.start)], [chunk.n_rows]) as (held, (start,)):
             records = held[:, start : start + chunk.n_rows]
-            records[0]["base"] = (chunk.y - self._y_centre) / self._y_scale - self._y_mean
+            records[0]["base"] = (y - self._y_centre) / self._y_scale - self._y_mean
             records[0]["weight"] = selected(chunk, self._selection).row_weights()
             records["norm"] = UNMEASURED
             yield records[0]
