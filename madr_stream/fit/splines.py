@@ -17,7 +17,7 @@ from ..features.mapping import FeatureMap
 from ..features.splines import Splines
 from ..features.statistics import SampleJob
 from ..features.variables import variables_of
-from ..model.model import Linear, Model
+from ..model.model import Band, Linear, Model, Summary
 from ..passes.local import Passes
 from ..passes.views import Reshaping
 from ..plan.shape import Shape
@@ -54,12 +54,17 @@ class Chosen:
         """The settings of the fit on the splines' features, with nothing left to choose."""
         return on_splines(settings.given(settings.choose(lambda: self.evidence)))
 
-    def first_guess(self) -> Linear:
-        """The sample's ridge regression, with the intercept that centred features would have."""
-        target = self.evidence.design.target
-        return Linear(
-            self.evidence.residuals.ridge.coef * self.evidence.design.scaling.y_scale, target.mean[0]
-        )
+    def first_guess(self, settings: FitSettings) -> Model:
+        """The sample's ridge regression on the splines' features, as a warm start."""
+        design, residuals = self.evidence.design, self.evidence.residuals
+        coef, unit = residuals.ridge.coef * design.scaling.y_scale, design.scaling.y_scale
+        centre = self.splines.times(design.sample, coef[None])[0] - design.sample.y
+        prediction = Linear(coef, -float(centre @ design.sample_weights) / design.weight)
+        loss = settings.losses[0]
+        outside = loss.width_cost / loss.cap if loss.learns_epsilon else 0.5
+        low, high = residuals.quantiles(np.array([outside / 2, 1 - outside / 2]))
+        summary = Summary(0, 0, epsilon=float(high - low) / 2 * unit)
+        return Model(settings.kind, {}, Schema(len(coef)), FeatureMap(), prediction, Band(), summary)
 
 
 def on_splines(settings: FitSettings) -> FitSettings:
@@ -140,7 +145,7 @@ def fit_splines(
     chosen = choose(screened.passes, schema, screened.statistics, settings.features, plan)
     splines, linear = chosen.splines, chosen.linear(settings)
     passes = screened.passes.viewed(_with_keys) if hold_out else screened.passes
-    start = replace(start, splines=None) if start and start.splines == splines else None
+    start = replace(start, splines=None) if start and start.splines == splines else chosen.first_guess(linear)
     model = fit_linear(passes.viewed(Expanding(splines)), Schema(splines.n_features), linear, monitor, start)
     n_wild, summary = screened.wild.count if screened.wild else 0, model.summary
     summary = replace(

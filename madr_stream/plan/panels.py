@@ -15,6 +15,11 @@ FIRST_BLOCK_PASSES, BLOCK_SUM_PASSES = 3, 4  # the most that its factor and its 
 VALUES_PER_BLOCK_PASS = 11  # non-zeros in a row, for each pass that the first factor may cost
 FEWEST_BLOCK_VALUES, PLENTY_BLOCK_VALUES = 30, 100  # non-zeros of a rare column, in the rows that are summed
 
+# A step takes about 15 products with the held rows, and a solve against the block with each.
+LEAST_STRIDE, BEST_STRIDE, BLOCK_SOLVE_SHARE = 6, 32, 0.5
+FEWEST_HELD_ROWS, HELD_ROWS_PER_COLUMN, HELD_SHARE = 50_000, 2, 0.5
+FEWEST_HELD_VALUES = 12  # in a row; with fewer, the diagonal is never far off
+
 
 @dataclass(frozen=True)
 class FalkonPlan:
@@ -36,6 +41,7 @@ class BlockPlan:
     n_factors: int
     slack: float  # as in FalkonPlan
     passes: float  # that it costs
+    stride: int = 0  # if not 0, one row in so many is held, and the block serves to solve against those
 
 
 def plan_falkon(shape: Shape, losses: tuple[Loss, ...], resources: Resources) -> FalkonPlan:
@@ -61,16 +67,31 @@ def plan_block(shape: Shape, threads: int, room: float, before: int = 0) -> Bloc
     wanted = 1.6 * before or bisect(
         range(1 << 16), first, key=partial(costs.block_factor_time, threads=threads)
     )
-    most = memory.block_columns(room - memory.column_bytes(shape), n_factors)
+    free = room - memory.column_bytes(shape)
+    most = memory.block_columns(free, n_factors)
     # A block that lacks only a few columns has lost most of the gain from having all.
     size = int(min(shape.n_columns if shape.n_columns < 1.5 * wanted else wanted, most, shape.n_columns))
+    if stride := _stride(shape, free) * (size < shape.n_columns):
+        share = step * BLOCK_SOLVE_SHARE / stride
+        size, n_factors = (
+            int(min((share / costs.TRIANGLE_NS) ** 0.5, memory.block_columns(free / 2, 2), size)),
+            2,
+        )
     factor = costs.block_factor_time(size, threads)
     sharers = (
         1 if 4 * size**2 <= memory.LANE_BLOCK_BYTES else min(threads, math.ceil(shape.values_per_row / 4))
     )
-    return BlockPlan(
-        threads, size, sharers, n_factors, max(factor / step, 2.0), 2 * factor / step + BLOCK_SUM_PASSES
-    )
+    slack, passes = max(factor / step, 2.0), 2 * factor / step + BLOCK_SUM_PASSES
+    return BlockPlan(threads, size, sharers, n_factors, slack, passes, stride)
+
+
+def _stride(shape: Shape, room: float) -> int:
+    """0 unless a sample that shows the curvature is small beside all rows, and has room."""
+    fitting = HELD_SHARE * room / shape.row_bytes
+    fewest = max(FEWEST_HELD_ROWS, HELD_ROWS_PER_COLUMN * shape.n_columns)
+    count = min(max(fewest, shape.n_rows / BEST_STRIDE), fitting)
+    stride = int(shape.n_rows / count) if count >= fewest else 0
+    return stride if stride >= LEAST_STRIDE and shape.values_per_row >= FEWEST_HELD_VALUES else 0
 
 
 def block_rows(shape: Shape, densities: list[float]) -> tuple[int, float]:

@@ -14,7 +14,6 @@ from ..features.mapping import FeatureMap
 from ..features.moments import Moments
 from ..features.scaling import Scaling
 from ..features.statistics import Sample
-from ..features.triangle import Triangle
 from ..linalg import whiten
 from ..passes.jobs import Selection
 from ..plan import costs
@@ -22,7 +21,8 @@ from ..plan.panels import BlockPlan, block_rows
 from ..plan.planner import Plan
 from ..plan.shape import Shape
 from .falkon import Falkon
-from .heavy_columns import BlockJob, HeavyColumns, SomeRows
+from .heavy_columns import BlockJob, HeavyColumns, SomeRows, unseen
+from .sampled_curvature import SampledCurvature, SampledRowsJob
 
 # Eigenvectors cost as much as the factors of this many targets' own, and next to nothing up to this size.
 FEWEST_SPECTRAL_TARGETS, SMALL_SPECTRUM = 8, 256
@@ -71,12 +71,12 @@ class Design:
     remote_rows: Sample | None = None  # those of them that lie far from the others
     gram: Gram | None = None
     falkon: Falkon | None = None  # in place of a Gram matrix, for many landmarks
-    heavy: HeavyColumns | None = None  # in place of one, for many sparse columns
+    heavy: HeavyColumns | SampledCurvature | None = None  # in place of one, for many sparse columns
     stored_mean: Array = field(init=False)  # for kernel values an estimate, until `mean_is_exact`
     mean_is_exact: bool = field(init=False)
     version: int = 0  # counts the changes in what is known of the curvature
     _gram_job: GramJob | None = None
-    _block_job: BlockJob | None = None
+    _block_job: BlockJob | SampledRowsJob | None = None
 
     def __post_init__(self) -> None:
         if self.columns is None:
@@ -215,20 +215,24 @@ class Design:
         self._gram_job, self.heavy, self.version = None, None, self.version + 1
         vars(self).pop("_unseen_variances", None)
 
-    def block_job(self, plan: BlockPlan) -> BlockJob:
+    def block_job(self, plan: BlockPlan) -> BlockJob | SampledRowsJob:
         """The job for the heaviest columns: the same one for all who ask before `set_block`."""
         if self._block_job is None:
             assert self.columns is not None
             self.heavy, size = None, max(min(plan.size, int(np.count_nonzero(self.variances))), 1)
             columns = np.sort(np.argpartition(-self.variances, size - 1)[:size])
+            if plan.stride:
+                self._block_job = SampledRowsJob(self.features, self.selection, self.seed + 4, columns, plan)
+                return self._block_job
             count, row_cost = block_rows(self.shape, self.columns.density[columns].tolist())
             rows = SomeRows(self.features, self.selection, stratified_runs(self.n_rows, count, self.seed))
             self._block_job = BlockJob(rows, columns, self.size, plan, row_cost)
         return self._block_job
 
-    def set_block(self, job: BlockJob, sums: Triangle) -> None:
+    def set_block(self, job: Any, sums: Any) -> None:
         if job is self._block_job:  # or else another solver has set it already
-            self.heavy, self._block_job = HeavyColumns(job, sums, self.scaling, self.variances), None
+            kind: Any = SampledCurvature if isinstance(job, SampledRowsJob) else HeavyColumns
+            self.heavy, self._block_job = kind(job, sums, self.scaling, self.variances), None
             self.version += 1
 
     @cached_property
@@ -237,8 +241,7 @@ class Design:
         assert self.gram is not None
         if self.columns is None or self.gram_is_exact:
             return np.zeros(self.size)
-        seen = self.gram.scatter.diagonal() / (self.gram.weight or 1)
-        return np.where(seen < self.variances / 2, self.variances - seen, 0)
+        return unseen(self.gram.scatter.diagonal() / (self.gram.weight or 1), self.variances)
 
     def spectrum_for(self, factor: float) -> Spectrum | None:
         """Where targets share it, and it is precise enough for I + factor * the Gram matrix."""

@@ -72,8 +72,7 @@ class HeavyColumns:
         factors = np.append(0, scaling.multiplier[self.columns]) / (self.weight or 1) ** 0.5
         sums.add_outer(totals, -1 / (self.weight or 1))
         sums.scale_to_single(factors)
-        seen, true = sums.diagonal()[1:], variances[self.columns]
-        sums.add_diagonal(np.append(0, np.where(seen < true / 2, true - seen, 0)))
+        sums.add_diagonal(np.append(0, unseen(sums.diagonal()[1:], variances[self.columns])))
         self._factors = Factors(sums, None, self.plan.n_factors, self.plan.slack)
 
     def solve(self, vector: Array, weight: float) -> Array:
@@ -88,6 +87,11 @@ class HeavyColumns:
         return DualsJob(self._rows, coef, -float(coef[self.columns] @ self._stored_mean)), float(
             step @ gradient
         )
+
+
+def unseen(seen: Array, variances: Array) -> Array:
+    """The variance that some of the rows miss, in columns that are rare among them."""
+    return np.where(seen < variances / 2, variances - seen, 0)
 
 
 class DualsJob(MapReduceJob):

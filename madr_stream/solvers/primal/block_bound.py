@@ -7,15 +7,18 @@ For any duals u on the squares of some rows Z, the fall from a tangent with the 
 The block gives the u that cancels g in its columns, where the plain bound |g|^2 / 2 is furthest off.
 """
 
+import math
 from dataclasses import replace
 
 from ...data.chunk import Array
 from ...plan.planner import SolverSettings
 from ..preconditioner import across_mean
 from ..problem import Problem, Tangent
+from ..sampled_curvature import SampledCurvature
 from ..state import SolverState, Steps
 
 MOST_LAG_GROWTH = 10.0
+SETTLED = 3.0  # the last step's gain, in tolerances
 
 
 def sharpen_bound(problem: Problem, state: SolverState, tangent: Tangent, settings: SolverSettings) -> Steps:
@@ -38,18 +41,23 @@ def sharpen_bound(problem: Problem, state: SolverState, tangent: Tangent, settin
     def too_large(gap: float) -> bool:
         return primal.bound_lag * gap > settings.tol and passes_left > 1
 
-    across, light = (
-        across_mean(tangent.gradient[problem.function], design.mean, problem.mean_weight),
-        tangent.gradient.copy(),
-    )
-    light[heavy.columns] -= across[heavy.columns]
-    if too_large(1 - bound(light, 0.0) / objective):
-        return
-    job, cost = heavy.dual_job(across[heavy.columns], problem.variance_weight)
-    if too_large(forecast := 1 - bound(light, cost) / objective):
-        return
-    row_sum, (total, cost) = yield job
-    state.count_pass("L-BFGS")
+    across, forecast = across_mean(tangent.gradient[problem.function], design.mean, problem.mean_weight), 0.0
+    if isinstance(
+        heavy, SampledCurvature
+    ):  # it takes no pass, but is of no use while the objective falls fast
+        if passes_left > 1 and [math.inf, *primal.objectives][-2] > (1 + SETTLED * settings.tol) * objective:
+            return
+        row_sum, (total, cost) = heavy.duals(across, curvature)
+    else:
+        light = tangent.gradient.copy()
+        light[heavy.columns] -= across[heavy.columns]
+        if too_large(1 - bound(light, 0.0) / objective):
+            return
+        job, cost = heavy.dual_job(across[heavy.columns], problem.variance_weight)
+        if too_large(forecast := 1 - bound(light, cost) / objective):
+            return
+        row_sum, (total, cost) = yield job
+        state.count_pass("L-BFGS")
     explained, gradient = (
         design.scaling.from_stored(row_sum, total) - total * design.mean,
         tangent.gradient.copy(),

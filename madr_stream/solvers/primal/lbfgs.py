@@ -115,7 +115,8 @@ class Lbfgs:
             shares.append(step @ direction / curvature)
             blas.daxpy(change, direction, a=-shares[-1])
         direction = self._precondition(direction)
-        if self._pairs and self.centre.inferred and not self._problem.loss.cap:
+        dear = (heavy := self._problem.design.heavy) and heavy.plan.stride
+        if self._pairs and self.centre.inferred and (dear or not self._problem.loss.cap):
             self._state.scale = min(
                 self._state.scale * self.centre.inferred, 4.0
             )  # only a length is at stake

@@ -55,7 +55,7 @@ def _start_at_ridge(problem: Problem, state: SolverState, plan: Plan) -> Steps:
     design, loss, ridge = problem.design, problem.loss, SolverState()
     hinges = 0.5 * loss.cap / (design.y_deviation or 1)
     squares = Problem(design, Loss(loss.curvature + hinges, loss.mean_curvature + hinges, 0.0, 0.0))
-    whole = plan.block(design.shape).size == design.size
+    whole = (block := plan.block(design.shape)).size == design.size or block.stride
     settings = SolverSettings(tol=max(SolverSettings.tol, plan.settings.tol))
     settings = replace(settings, max_passes=1 if whole else plan.settings.pass_limit // 3)
     yield from PrimalSolver(squares, ridge, replace(plan, settings=settings)).run(by_blocks=True)
@@ -182,6 +182,8 @@ class PrimalSolver:
         design, primal = self._problem.design, self._primal
         if design.heavy is None:
             return self._plan.block(design.shape)
+        if design.heavy.plan.stride:
+            return None
         larger = self._plan.block(design.shape, design.heavy.plan.size)
         passes = min(primal.since_gram, primal.iterations_left(self._settings.tol))
         return larger if larger.size > design.heavy.plan.size and passes >= 2 * larger.passes else None
