@@ -79,7 +79,7 @@ def _of_text(batch: Batch) -> Census:
     from pyarrow import compute as pc
 
     from ..raw.dates import DATE_LIKE, MONTH_ALONE, dates_of
-    from ..raw.words import QUANTITY, are_amounts, are_gaps, matches, numbers_of
+    from ..raw.words import QUANTITY, are_amounts, are_gaps, matches, matches_among, numbers_of
 
     first, counts = batch.members[0][0], batch.counts()
     words, form = pc.utf8_trim_whitespace(batch.words), first.piece.form
@@ -92,8 +92,8 @@ def _of_text(batch: Batch) -> Census:
     gaps = are_gaps(words) if form == TEXT or timed.any() or numeric.any() else matches(words, "^$")
     # Among Python's strings, digits alone may be codes. Fractions and amounts are not.
     spells_numbers = form == TEXT or (form == OBJECTS and (numeric & ~matches(words, r"^(\d+|\pL+)$")).any())
-    months, others = timed & matches(words, MONTH_ALONE), ~(timed | numeric | gaps)
-    unread = others & matches(words, DATE_LIKE)
+    months, others = matches_among(words, timed, MONTH_ALONE), ~(timed | numeric | gaps)
+    unread = matches_among(words, others & matches(words, r"\d"), DATE_LIKE)
     flags = {TIMES: timed & ~months, MONTHS: months, UNREAD_DATES: unread, WORDS: others & ~unread}
     flags[NUMBERS if spells_numbers else NUMERALS] = numeric
     census = Census(Counter({what: int(counts[which].sum()) for what, which in flags.items()}))

@@ -11,7 +11,7 @@ from pyarrow import compute as pc
 
 from ..chunk import Array
 from ..encoding.encoder import MONTHS
-from .words import matches
+from .words import matches, matches_among
 
 _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?[ \x{202f}]?(?P<half>[ap]\.?m\.?)?"
@@ -59,7 +59,7 @@ DATE_LIKE = _any_of(
     [
         r"[0-3]?\d-[0-3]?\d-\d\d(?: .*)?",
         rf"{_NAME}[-/ ']+\d\d?|\d\d?[-/ ]{_NAME}",
-        rf"(?:\pL+\.?,? )?[0-3]?\d\.?[-/ ](?:de )?\pL{{3,10}}\.?[-/ ](?:de )?{_YEAR}(?:,? .*)?",
+        rf"(?:[^\d\s]+ )?[0-3]?\d\.?[-/ ](?:de )?[^\d\s/-]{{3,10}}\.?[-/ ](?:de )?{_YEAR}(?:,? .*)?",
         rf"(?:{_YEAR}[-/._][01]?\d[-/._][0-3]?\d|[0-3]?\d[-/.][0-3]?\d[-/.]{_YEAR})(?:[t_, ].*)?",
     ]
 )
@@ -83,7 +83,7 @@ class Dates(NamedTuple):
 def dates_of(words: Any) -> Dates:
     """The words have been trimmed. A time alone is on the first day of 1970, and a month is its first day."""
     dates = Dates(*np.full((3, len(words)), np.nan))
-    left = np.flatnonzero(matches(words, _ANY))
+    left = np.flatnonzero(matches_among(words, matches(words, r"\d\d"), _ANY))
     if not len(left):
         return dates
     with suppress(pa.ArrowInvalid):  # the usual case, ten times as fast

@@ -76,5 +76,13 @@ def matches(words: Any, pattern: str) -> Array:
     return _mask(pc.match_substring_regex(words, pattern))
 
 
+def matches_among(words: Any, which: Array, pattern: str) -> Array:
+    """For a pattern that is slow to compile, and that few words can match."""
+    found = np.zeros(len(words), bool)
+    if which.any():
+        found[which] = matches(words.filter(which), pattern)
+    return found
+
+
 def _mask(flags: Any) -> Array:
     return flags.to_numpy(zero_copy_only=False)
