@@ -18,6 +18,7 @@ PARTS = (
     "reads",
     *SWEEP,
     "tables",
+    "stores",
     "sparse",
     "streaming",
     "tuning",

@@ -3,6 +3,8 @@
 _EXTRAS = {
     "tables": "pyarrow",
     "filters": "hdf5plugin numcodecs",
+    "zarr": "zarr",
+    "remote": "fsspec aiohttp s3fs",
     "plot": "matplotlib",
     "cluster": "'dask[array,distributed]'",
 }

@@ -1,8 +1,12 @@
 """Rows to store, and ways to read them back."""
 
+import shutil
+from pathlib import Path
+
 import h5py
 import numpy as np
 import scipy.sparse as sp
+import zarr
 
 from madr_stream.data import as_dataset, open_dataset
 from madr_stream.system.resources import MB, Resources
@@ -46,6 +50,26 @@ def write(path, file_options=None, options=None, **arrays):
             else:
                 file.create_dataset(name, data=array, **(options or {} if np.ndim(array) > 1 else {}))
     return path
+
+
+def write_zarr(path, options=None, **arrays):
+    """`options` are those of `create_array`, for the matrices."""
+    options = dict(options or {})
+    root = zarr.open_group(path, mode="w", zarr_format=options.pop("zarr_format", 3))
+    for name, array in arrays.items():
+        if sp.issparse(array):
+            attributes = {"encoding-type": f"{array.format}_matrix", "shape": list(array.shape)}
+            group = root.create_group(name, attributes=attributes)
+            for part in ("data", "indices", "indptr"):
+                group.create_array(part, data=getattr(array, part), **options)
+        else:
+            root.create_array(name, data=array, **(options if array.ndim > 1 else {}))
+    return path
+
+
+def zipped(folder):
+    """As the zip command packs a folder: deflated, and under its name."""
+    return Path(shutil.make_archive(str(folder), "zip", folder.parent, folder.name))
 
 
 def read_file(path, schema=None, **options):

@@ -48,7 +48,7 @@ def test_the_way_from_a_table_to_sql(cli):
     np.testing.assert_allclose(names["scores"], pd.read_parquet("scores.parquet").astype(float), 1e-9)
 
 
-@pytest.mark.parametrize("name", ["tables", "filters", "plot", "cluster"])
+@pytest.mark.parametrize("name", ["tables", "filters", "zarr", "remote", "plot", "cluster"])
 def test_the_command_in_a_message_installs_the_whole_extra(name):
     project = tomllib.loads((DOCS.parent / "pyproject.toml").read_text())["project"]
     packages = [requirement.partition(">")[0] for requirement in project["optional-dependencies"][name]]

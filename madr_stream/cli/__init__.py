@@ -6,12 +6,14 @@ import os
 import signal
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
 
 from ..errors import BudgetError, DataError, ParameterError
 from ..system.output import descriptor_of
+from ..system.urls import located
 from .console import Parser, complain
 
 COMMANDS = ("train", "tune", "update", "predict", "evaluate", "info", "convert", "export", "demo")
@@ -30,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             with _starting() if argv is None else nullcontext():
                 parser = _parser(words)
             arguments = parser.parse_args(words or ["--help"])
+            _locate_paths(arguments)
             # An output that goes to standard output must not have the command's report mixed into it.
             taken = _is_standard_output(getattr(arguments, "output", None))
             with redirect_stdout(sys.stderr if taken else sys.stdout):
@@ -76,6 +79,13 @@ def _parser(words: Sequence[str]) -> Parser:
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     return parser
+
+
+def _locate_paths(arguments: Namespace) -> None:
+    """From here on, a URL prints without its secrets."""
+    for name in vars(arguments).keys() & {"data", "model", "output", "plot", "checkpoint"}:
+        if value := getattr(arguments, name):
+            setattr(arguments, name, list(map(located, value)) if isinstance(value, list) else located(value))
 
 
 @contextmanager

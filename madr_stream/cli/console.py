@@ -6,6 +6,7 @@ import sys
 from typing import Any, NoReturn
 
 from ..errors import ParameterError
+from ..system.urls import redacted
 
 
 class Parser(argparse.ArgumentParser):
@@ -14,7 +15,7 @@ class Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-3 is taken for an option
 
     def error(self, message: str) -> NoReturn:
-        raise ParameterError(f"{message}; see `{self.prog} --help`")
+        raise ParameterError(f"{redacted(message)}; see `{self.prog} --help`")
 
 
 def printable(text: object) -> str:

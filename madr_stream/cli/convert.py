@@ -5,6 +5,7 @@ import os
 from ..data.convert import write_hdf5
 from ..errors import ParameterError
 from ..system.resources import MB
+from ..system.urls import Url
 from .console import Parser, complain
 from .files import check_output, reading
 from .options import Arguments, add_data, add_json
@@ -32,6 +33,6 @@ def run(arguments: Arguments) -> None:
             f"{path} leaves out {counted(left_out, 'row')}; for predictions that line up with the input's "
             "rows, predict on the input itself",
         )
-    size = os.path.getsize(path)
+    size = path.size or 0 if isinstance(path, Url) else os.path.getsize(path)
     facts = {**data_facts(dataset), "output": path, "bytes": size}
     show(arguments.json, facts, [*data_lines(dataset), ("output", f"{path}, {size / MB:,.1f} MB")])

@@ -11,11 +11,12 @@ from ..data import Dataset, ReadOptions, Schema, open_files
 from ..data.encoding.decision import require_familiar
 from ..data.formats.stream import PACKED
 from ..errors import ParameterError
-from ..model.file import is_model_file
+from ..model.file import FORMAT, is_model_file
 from ..passes.cluster import open_through
 from ..progress import Monitor
 from ..system.output import atomic_output
 from ..system.resources import Resources
+from ..system.urls import Url
 from .options import Arguments
 from .report import monitor
 
@@ -74,7 +75,7 @@ def model_output(arguments: Arguments) -> str:
     name = "stdin" if arguments.data[0] == "-" else os.path.abspath(arguments.data[0])
     while not os.path.exists(name) and glob.escape(os.path.basename(name)) != os.path.basename(name):
         name = os.path.dirname(name)  # a pattern goes by its folder
-    name = os.path.basename(name)
+    name = os.path.basename(name).replace(".zarr.zip", ".zarr")
     stem, suffix = os.path.splitext(name)
     if suffix.lower() in PACKED:
         stem = os.path.splitext(stem)[0]
@@ -84,9 +85,17 @@ def model_output(arguments: Arguments) -> str:
         raise ParameterError(f"the model and the checkpoint cannot both go to {path}")
     if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
         raise ParameterError(f"a model must go to an ordinary file, not to {path}")
-    if os.path.exists(path) and os.path.getsize(path) and not is_model_file(path):
+    if _holds_other_than_a_model(path):
         raise ParameterError(f"{path} exists and is not a model; remove it, or choose another name with -o")
     return path
+
+
+def _holds_other_than_a_model(path: str) -> bool:
+    if isinstance(path, Url):
+        from ..system.remote import connect
+
+        return not FORMAT.encode().startswith(connect(path).head(path, len(FORMAT)))
+    return os.path.exists(path) and os.path.getsize(path) > 0 and not is_model_file(path)
 
 
 def check_plot_output(arguments: Arguments, *other_inputs: str) -> None:

@@ -8,11 +8,13 @@ import numpy as np
 
 from ..data import Schema
 from ..data.encoding.encoder import NUMBER
+from ..data.formats.folders import files_of
 from ..data.source import ReadOptions, listing
 from ..errors import ParameterError
 from ..model.file import is_model_file, read_model
 from ..model.importance import importances, source_columns
 from ..model.model import Model
+from ..system.urls import Url, fetched
 from .columns import column_facts, show_columns
 from .console import Parser
 from .files import reading
@@ -32,7 +34,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Arguments) -> None:
     path, *others = arguments.data
-    if not (path.endswith(".madr") or (os.path.isfile(path) and is_model_file(path))):
+    if not _is_model(path):
         if arguments.top:
             raise ParameterError(f"--top is for a model's columns, and {path} is data; leave it out")
         return _describe_data(arguments)
@@ -43,6 +45,14 @@ def run(arguments: Arguments) -> None:
             raise ParameterError(f"{flag(name)} is for reading data, and {path} is a model; leave it out")
     model = read_model(path)
     _describe_model(model, arguments)
+
+
+def _is_model(path: str) -> bool:
+    if path.endswith(".madr"):
+        return True
+    if isinstance(path, Url) and files_of(path) == [path]:
+        (path,) = fetched([path])  # which reading it will use
+    return os.path.isfile(path) and is_model_file(path)
 
 
 def _describe_data(arguments: Arguments) -> None:

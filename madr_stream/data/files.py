@@ -5,17 +5,19 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
-from ..errors import DataError, ParameterError
+from ..errors import DataError, ParameterError, extra
 from ..system.identity import WatchedFile
 from ..system.resources import Resources
+from ..system.urls import LocalCopy, Url, fetched, located, unescaped
 from .columns.roles import with_labels
 from .columns.selection import common_schema, conformed
 from .dataset import Dataset, require_target
 from .encoding.decision import encoded
 from .formats.detection import file_format
-from .formats.folders import files_of
+from .formats.folders import files_of, is_store
 from .formats.stream import Pipe, display_name
 from .formats.tables import TABLES, open_table, require_arrow
 from .raw.store import Store
@@ -24,6 +26,7 @@ from .source import ReadOptions, Schema, Source
 from .storage.matrix import CsrSource, DenseSource
 from .storage.spool import Spool
 from .storage.stored import stored
+from .storage.tiles import BandCache
 
 
 def open_files(
@@ -34,18 +37,26 @@ def open_files(
     need_target: bool = True,
 ) -> Dataset:
     """Files end to end. With a model's `schema` and no need of a target, the target is not read."""
-    given = path_list(paths)
-    paths = [file for path in given for file in files_of(path)]
-    options = with_partitions(options, paths)
-    each = resources if len(paths) == 1 else replace(resources, room=0)  # their total is not known yet
+    given, options = path_list(paths), replace(options, **vector_files(options))
     with ExitStack() as pipes, ExitStack() as stack:
+        downloads = stack.enter_context(ExitStack())
+        for url, path in zip(given, [paths] if isinstance(paths, str | os.PathLike) else paths, strict=True):
+            if isinstance(url, Url) and url is not path:  # otherwise its downloads are the caller's
+                downloads.callback(url.session.close)
+        paths = [file for path in given for file in files_of(path, options.format)]
+        local = fetched(paths, resources.memory)
+        options = with_partitions(options, local)
+        each = resources if len(paths) == 1 else replace(resources, room=0)  # their total is not known yet
         inputs = [
-            path if os.path.isfile(path) else pipes.enter_context(closing(Pipe(path))) for path in paths
+            path if os.path.isfile(path) or is_store(path) else pipes.enter_context(closing(Pipe(path)))
+            for path in local
         ]
-        watched = [WatchedFile(path) for path in inputs if not isinstance(path, Pipe)]
+        watched = [WatchedFile(path) for path in inputs if not isinstance(path, Pipe | Url | LocalCopy)]
         formats = [file_format(path, options, schema) for path in inputs]
         store = Store.within(resources)
         sources, linked = open_sources(inputs, formats, options, each, schema, need_target, stack, store)
+        downloads.callback(sources[0].on_close or bool)
+        sources[0].on_close = downloads.close
         attach_vectors(sources, options, 0, sum(source.n_rows for source in sources))
         common = schema.raw if schema else with_labels(sources[0].name, common_schema(sources), options)
         sources = [
@@ -71,7 +82,7 @@ def reopen(dataset: Dataset, resources: Resources, schema: Schema, need_target: 
 
 
 def path_list(paths: Any) -> list[str]:
-    paths = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    paths = [located(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not paths:
         raise DataError("no data files were given")
     return paths
@@ -87,7 +98,7 @@ def with_partitions(
 
     A cluster gives its own `is_file` and `format_of`, since only its workers may see the files.
     """
-    folders = {os.path.dirname(path): path for path in paths}
+    folders = {os.path.dirname(unescaped(path)): path for path in paths}
     tables = [path for folder, path in folders.items() if "=" in folder and is_file(path)]
     if len(tables) < 2 or format_of(tables[0], options) not in (*TABLES, "empty"):
         return options
@@ -117,9 +128,9 @@ def require_effect(options: ReadOptions, formats: list[str], dataset: Dataset) -
 def vector_files(options: ReadOptions) -> dict[str, Any]:
     """A target or weights in a .npy file of their own, which run through all the data files."""
     return {
-        role: name
+        role: located(name)
         for role in ("target", "weights")
-        if isinstance(name := getattr(options, role), str) and name.lower().endswith(".npy")
+        if isinstance(name := getattr(options, role), str) and located(name).lower().endswith(".npy")
     }
 
 
@@ -133,6 +144,7 @@ def open_sources(
     stack: ExitStack,
     store: Store,
     hdf5_reader: Any = None,
+    cache: BandCache | None = None,
 ) -> tuple[list[Source], tuple[str, ...]]:
     """Each file with its own columns, and the other files that they need. `stack` closes them."""
     schema, beside = schema and schema.raw, vector_files(options)
@@ -144,6 +156,7 @@ def open_sources(
 
         parsed = iter(open_libsvm(texts, options, schema, resources))
     sources: list[Source] = []
+    cache = cache or BandCache(resources.memory // 4)
     for path, kind in zip(paths, formats, strict=True):
         if beside and kind in ("libsvm", *TABLES):
             raise DataError(f"{path} holds its own target and weights, so they cannot come from a .npy file")
@@ -156,8 +169,14 @@ def open_sources(
         elif kind == "hdf5":
             from .formats.hdf5.layouts import Reader, open_hdf5
 
-            hdf5_reader = hdf5_reader or Reader(resources, reopen=True)
+            hdf5_reader = hdf5_reader or Reader(resources, cache, reopen=True)
             source = open_hdf5(path, options, schema, hdf5_reader, need_target)
+        elif kind == "zarr":
+            if not find_spec("zarr"):
+                raise DataError(f"{path}: Zarr stores need {extra('zarr')}")
+            from .formats.zarr.tree import open_zarr
+
+            source = open_zarr(path, options, schema, resources, cache, need_target)
         else:
             from .formats.numpy import open_npy, open_npz
 
@@ -166,6 +185,7 @@ def open_sources(
                 if kind == "npy"
                 else open_npz(path, options, schema, resources, need_target)
             )
+        source.name = str(source.name)  # a download's is then its URL
         sources.append(source)
         stack.callback(source.close)
         if not schema and not beside:
@@ -190,7 +210,7 @@ def attach_vectors(sources: list[Any], options: ReadOptions, start: int, n_rows:
 def _attach(sources: list[Any], role: str, path: str, start: int, n_rows: int) -> None:
     from .formats.numpy import map_npy
 
-    vector = map_npy(path)
+    vector = map_npy(*fetched([path]))
     several = role == "target" and vector.ndim == 2 and len(vector) == n_rows and vector.shape[1] > 1
     if vector.dtype.kind not in "fiub" or not (
         several or vector.shape in ((n_rows,), (n_rows, 1), (1, n_rows))

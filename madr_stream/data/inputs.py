@@ -18,6 +18,7 @@ from .dataset import Dataset, common_target_count
 from .encoding.decision import encoded, gap_rule
 from .files import open_files, reopen
 from .formats.memory import NO_OPTIONS, array_source, is_dask, labelled_targets, vectors, with_remedies
+from .formats.memory.arrays import is_tree
 from .formats.memory.frames import is_query, is_records
 from .formats.memory.labels import for_model, like_first
 from .raw.store import Store
@@ -55,8 +56,8 @@ def open_dataset(
 
     Parameters
     ----------
-    path_or_paths : path, list of paths, data frame, query, array or iterable of chunks
-        A path may be a folder or a pattern. Several files are read end to end.
+    path_or_paths : path, list of paths, data frame, query, array, AnnData or iterable of chunks
+        A path may be a folder, a pattern, a Zarr store or a URL. Several files are read end to end.
     features : str or list, optional
         An HDF5 dataset, or the columns to use. An array's columns are numbered from 0.
         By default, every column that has no other role.
@@ -193,7 +194,7 @@ def is_stream(X: Any) -> bool:
     """Whether this is chunks, or a callable that gives them, rather than one matrix."""
     if isinstance(X, list | tuple):
         return bool(X) and _is_matrix(X[0][0] if isinstance(X[0], list | tuple) and X[0] else X[0])
-    if isinstance(X, Dataset | Mapping | bytes) or is_paths(X) or is_query(X):
+    if isinstance(X, Dataset | Mapping | bytes) or is_paths(X) or is_query(X) or is_tree(X):
         return False
     # Asking the type runs nothing: the shape of a query is a count of its rows.
     if any(hasattr(type(X), name) for name in ("columns", "__array__")) or hasattr(X, "shape"):
@@ -247,7 +248,7 @@ def _open_objects(
         if source is None:
             raise DataError("the chunks hold no rows; a generator can be read only once")
         source.name = "the chunks"
-    elif need_target and y is None and not options.target:
+    elif need_target and y is None and not options.target and not is_tree(X):
         raise DataError(NO_TARGET)
     elif is_dask(X):
         from .formats.memory.blocks import computed_blocks
@@ -255,7 +256,7 @@ def _open_objects(
         blocks = (("X", *block) for block in computed_blocks(X, y, weights, resources))
         source = _spooled(blocks, options, resources, model, check=False)
     else:
-        source = array_source(X, y, weights, model, resources, "X", options)
+        source = array_source(X, y, weights, model, resources, "X", options, need_target=need_target)
     if source is None or not source.n_rows:
         shape = (0, source.schema.n_features if source else X.shape[1])
         raise DataError(f"X has 0 sample(s) (shape={shape}) while a minimum of 1 is required.")

@@ -25,6 +25,7 @@ from ..solvers.primal.state import PrimalState, Trial
 from ..solvers.state import SolverState
 from ..system.output import Path, open_output
 from ..system.resources import MB
+from ..system.urls import Url, located
 
 FORMAT = b"madr-stream checkpoint 5\n"
 # A run may resume with other values of these, which leave the problem as it is.
@@ -63,6 +64,10 @@ class Checkpoint:
     """
 
     def __init__(self, path: Path, settings: dict[str, Any], seed: int, inputs: Sequence[str] = ()):
+        if isinstance(path := located(path), Url):
+            raise ParameterError(
+                f"a checkpoint is written after each pass, so it must be on a disk, not at {path}"
+            )
         self._path, self._inputs = path, inputs
         kept = {name: value for name, value in settings.items() if name not in FREE_PARAMETERS}
         text = json.dumps(kept, default=lambda array: array.tolist())

@@ -15,6 +15,7 @@ import h5py
 
 from ..errors import DataError
 from ..system.output import Path, open_output
+from ..system.urls import fetched, located
 from .arrays import from_arrays, to_arrays
 from .heaps import heaps_are_sound
 from .model import Model
@@ -75,8 +76,9 @@ def read_model(path: Path) -> Model:
     DataError
         If the file is not a model, is damaged, or has a newer format.
     """
+    (path,) = fetched([located(path)])
     with open(path, "rb") as file:
-        return _read(file if file.seekable() else io.BytesIO(file.read()), os.fspath(path))
+        return _read(file if file.seekable() else io.BytesIO(file.read()), str(path))
 
 
 def is_model_file(path: Path) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..errors import DataError
+from .urls import COPIES
 
 
 class FileIdentity(NamedTuple):
@@ -37,7 +38,7 @@ class WatchedFile:
     """
 
     def __init__(self, name: str, descriptor: int | None = None, may_change: Callable[[], bool] = bool):
-        self.name, self.path, self._may_change = name, os.path.abspath(name), may_change
+        self.name, self.path, self._may_change = COPIES.get(name, name), os.path.abspath(name), may_change
         self.identity = FileIdentity.of(name if descriptor is None else descriptor)
         self.faulted = bytearray(1)  # set by a `Mapping` that has read zeros in place of the file
 

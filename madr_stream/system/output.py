@@ -1,20 +1,18 @@
 """Outputs that appear whole or not at all."""
 
 import errno
-import fcntl
 import os
 import shutil
-import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from ..errors import ParameterError
+from .temporary import ScratchFolder, temporary_folder
+from .urls import Url, located
 
 Path = str | os.PathLike[str]
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
 _MAX_LINKS = 40  # as in Linux's path resolution
 
 
@@ -38,22 +36,25 @@ def atomic_output(path: Path, inputs: Iterable[Path] = ()) -> Iterator[str]:
     Parameters
     ----------
     path : path-like
-        A stream (see `is_stream`) cannot be replaced, so its own name is given.
+        A stream (see `is_stream`) cannot be replaced, so its own name is given. A URL is uploaded to.
     inputs : iterable of path-like
         Files that `path` may not be.
     """
-    path = os.fspath(path)
+    path = located(path)
     if os.path.isdir(path) or not os.path.basename(path):
-        raise IsADirectoryError(errno.EISDIR, "the output must be a file, not a folder", path)
-    for other in inputs if os.path.isfile(path) else ():
-        if os.path.exists(other) and os.path.samefile(path, other):
+        raise IsADirectoryError(errno.EISDIR, "the output must be a file, not a folder", str(path))
+    for other in inputs if isinstance(path, Url) or os.path.isfile(path) else ():
+        if _is_same(path, other):
             raise ParameterError(f"the output {path} would replace the input {other}; choose another name")
+    if isinstance(path, Url):
+        yield from _uploaded(path)
+        return
     try:
         if is_stream(path):
             yield path
             return
         final = os.path.realpath(path)
-        with _temporary_folder(final, path) as folder:
+        with temporary_folder(final, path) as folder:
             temporary = os.path.join(folder, "output" + os.path.splitext(path)[1])
             yield temporary
             _sync(temporary)
@@ -65,6 +66,26 @@ def atomic_output(path: Path, inputs: Iterable[Path] = ()) -> Iterator[str]:
         if error.errno in _NO_ROOM and not error.filename and not error.__cause__:
             error.filename = path
         raise
+
+
+def _is_same(output: str, other: Path) -> bool:
+    if isinstance(output, Url):
+        return str(output) == str(located(other))
+    return os.path.exists(other) and os.path.samefile(output, other)
+
+
+def _uploaded(url: Url) -> Iterator[str]:
+    """An object store shows an object only once all of it has arrived."""
+    from .remote import connect
+
+    remote, folder = connect(url), ScratchFolder()
+    try:
+        remote.require_writable(url)
+        yield (temporary := os.path.join(folder.path, "output" + os.path.splitext(url)[1]))
+        remote.store(url, temporary)
+        url.size = os.path.getsize(temporary)
+    finally:
+        folder.remove()
 
 
 def is_stream(path: Path) -> bool:
@@ -95,43 +116,3 @@ def _sync(path: str) -> None:
         # A folder may be write-only, and some file systems cannot sync one.
         if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
             raise
-
-
-@contextmanager
-def _temporary_folder(final: str, path: str) -> Iterator[str]:
-    """A hidden folder beside the output, locked while in use. Those that killed runs left are removed."""
-    parent, name = os.path.split(final)
-    prefix = f".{name[:50]}.unfinished-{zlib.crc32(os.fsencode(name)):08x}-"
-    with suppress(OSError), os.scandir(parent) as entries:
-        for entry in entries:
-            if entry.name.startswith(prefix) and entry.is_dir(follow_symlinks=False):
-                with suppress(OSError), _locked(entry.path):  # without locks, none is known to be abandoned
-                    shutil.rmtree(entry.path)
-    with ExitStack() as exits:
-        while True:
-            try:
-                folder = tempfile.mkdtemp(prefix=prefix, dir=parent)
-            except OSError as error:
-                message = f"cannot write in the folder {parent}: {error.strerror}"
-                raise OSError(error.errno, message, path) from None
-            exits.callback(shutil.rmtree, folder, ignore_errors=True)
-            try:
-                exits.enter_context(_locked(folder))
-            except (BlockingIOError, FileNotFoundError):
-                continue  # before it was locked, another writer took it for abandoned
-            except OSError as error:
-                if error.errno not in _NO_LOCKS:
-                    raise
-            break
-        yield folder
-
-
-@contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    """Hold a folder's lock, which ends with the process. Only its holder may remove another's folder."""
-    path = os.path.join(folder, "lock")
-    with open(path, "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not os.path.samestat(os.fstat(lock.fileno()), os.stat(path)):
-            raise BlockingIOError  # the last holder removed the file that was opened
-        yield

@@ -3,18 +3,20 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
+import anndata
 import h5py
 import hdf5plugin
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import zarr
 from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
 from madr_stream.data import Span, as_dataset, open_dataset
 from madr_stream.data.convert import write_hdf5
-from tests.data_helpers import SMALL, dense, read_all, rows, write
+from tests.data_helpers import SMALL, dense, read_all, rows, write, write_zarr, zipped
 
 X, Y, W = rows()
 NAMES = [f"c{j}" for j in range(X.shape[1])]
@@ -79,6 +81,24 @@ def linked(virtual):
             else:
                 file["X"] = h5py.ExternalLink("part.h5", "values")
         return (folder / "d.h5",)
+
+    return make
+
+
+def store(matrix=X, **options):
+    return lambda folder: (write_zarr(folder / "d.zarr", options, X=matrix, y=Y, sample_weight=W),)
+
+
+def annotated(matrix, how):
+    def make(folder):
+        data = anndata.AnnData(matrix, {"y": Y, "w": W})
+        if how == "zarr":
+            data.write_zarr(folder / "d.zarr")
+            data = folder / "d.zarr"
+        elif how == "backed":
+            data.write_h5ad(folder / "d.h5ad")
+            data = anndata.read_h5ad(folder / "d.h5ad", backed="r")
+        return (open_dataset(data, target="y", weights="w"),)
 
     return make
 
@@ -164,6 +184,16 @@ CASES = {
         lambda path: TABLE.to_hdf(path, key="t", format="table", data_columns=["c2"], complevel=1),
         weights="w",
     ),
+    "zarr 3": store(chunks=(333, 5)),
+    "zarr 2 by column": store(X.astype(">f4"), zarr_format=2, chunks=(700, 3), order="F"),
+    "zarr shards": store(chunks=(250, 4), shards=(1000, 8)),
+    "zarr bands beyond the cache": store(chunks=(100_000, 2)),
+    "zarr csr": store(untidy(), chunks=(4096,)),
+    "zarr zipped": lambda folder: (zipped(*store(chunks=(500, 7), shards=(1000, 7))(folder)),),
+    "zarr objects": lambda folder: (zarr.open_group(*store(chunks=(999, 7))(folder)),),
+    "anndata zarr csc": annotated(sp.csc_matrix(X), "zarr"),
+    "anndata": annotated(X, "memory"),
+    "anndata backed csr": annotated(sp.csr_matrix(X), "backed"),
     "npy": saved("d.npy", lambda path: np.save(path, X), beside=True),
     "npy records": saved("d.npy", lambda path: np.save(path, TABLE.to_records(index=False)), weights="w"),
     "npz": saved("d.npz", lambda path: np.savez(path, X=X, y=Y, sample_weight=W)),

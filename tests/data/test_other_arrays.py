@@ -1,6 +1,5 @@
 """Arrays of other libraries are read in slices, with their masks. Other objects are refused at once."""
 
-import anndata
 import dask.array as da
 import dask.dataframe as dd
 import hdf5plugin  # noqa: F401  (first, or h5py would take the Blosc filter that netCDF4 ships)
@@ -108,7 +107,6 @@ class Endless:
 @pytest.mark.parametrize(
     "given, remedy, follow",
     [
-        (anndata.AnnData(X), r"pass its matrix \.X", lambda given: given.X),
         (dict(enumerate(X.T)), "make a data frame", pd.DataFrame),
         (Endless(), "pass an array", lambda _: X),
         (object(), "pass an array", lambda _: X),

@@ -6,6 +6,8 @@ from collections.abc import Container
 from contextlib import suppress
 from urllib.parse import unquote
 
+from ...system.urls import unescaped
+
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
@@ -16,7 +18,7 @@ def partition_values(path: str, own_columns: Container[str] = ()) -> dict[str, f
 
 def partition_texts(path: str, own_columns: Container[str] = ()) -> dict[str, str | None]:
     """The columns that a file's folders give it, but for those that it holds itself."""
-    folder = os.path.dirname(os.path.normpath(path))
+    folder = os.path.dirname(os.path.normpath(unescaped(path)))
     keys = dict.fromkeys(unquote(part.partition("=")[0]) for part in folder.split(os.sep) if "=" in part)
     if not keys:
         return {}

@@ -20,6 +20,7 @@ from ..storage.stored import Columns, Pick, Stored
 _FEATURES = ("x", "data", "features")
 _TARGETS = ("y", "label", "labels", "target", "targets")
 _WEIGHTS = "sample_weight"
+USUAL_NAMES = ("X", *_FEATURES, *_TARGETS, _WEIGHTS)
 _JOINED = "vectors as columns"
 
 # A table's columns in order. Each is where to find its numbers, or what it holds instead.
@@ -131,17 +132,20 @@ class Catalog:
     def __contains__(self, text: object) -> bool:
         return isinstance(text, str) and self._lookup(text) is not None
 
-    def source(self) -> Source:
-        """The features, with the target and the weights if they are there."""
+    def source(self, y: Stored | None = None, w: Stored | None = None) -> Source:
+        """The features, with the target and the weights if they are there, or else with `y` and `w`."""
         name, columns = self._find_features()
         entry = self._usable(name)
         if entry.kind == "table":
+            if y or w:
+                raise DataError(f"{self._path}: {name} is a table, so name its target and weights")
             return self._table_source(name, entry, columns)
         target, weights, no_target = self._find_vectors(name, entry)
-        if target is None and self._need_target:
+        target, weights = None if y else target, None if w else weights
+        if target is None and y is None and self._need_target:
             raise DataError(f"{self._path}: {no_target}")
-        y, labels = (None, ()) if target is None else self._targets(target, entry)
-        w = None if weights is None else self._vector(weights, entry)
+        y, labels = (y, ()) if target is None else self._targets(target, entry)
+        w = w if weights is None else self._vector(weights, entry)
         width = int(np.prod(entry.shape[1:]))
         if not width:
             raise DataError(f"{self._path}: {name} has no columns")

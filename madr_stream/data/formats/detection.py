@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 from ...errors import DataError
+from ...system.urls import Url
 from ..source import ReadOptions, Schema
 from .stream import HEAD, PACKED, Stream
 
@@ -14,9 +16,11 @@ _SUFFIXES = {
     "npz": (".npz",),
     "parquet": (".parquet", ".parq", ".pq"),
     "feather": (".feather", ".arrow", ".arrows", ".ipc"),
+    "zarr": (".zarr",),
     "csv": (".csv", ".tsv", ".tab"),
     "libsvm": (".svm", ".libsvm", ".svmlight"),
 }
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _SIGNATURES = {
     "hdf5": re.escape(_HDF5),
@@ -38,6 +42,10 @@ _DEFAULTS = ReadOptions()
 
 def file_format(path: str, options: ReadOptions = _DEFAULTS, model: Schema | None = None) -> str:
     """One of `FORMATS` other than "tsv"; or "empty" for text with no rows."""
+    if isinstance(path, Url) or os.path.isdir(path):  # other URLs are downloaded, and other folders listed
+        if options.format not in (None, "zarr"):
+            raise DataError(f"{path} is a Zarr store, not {options.format}; leave out --format")
+        return "zarr"
     named, head = named_format(path), b""
     with Stream(path, head_only=True) as stream, suppress(*stream.damage):  # its reader says where
         while len(head) < HEAD and (piece := stream.file.read1(HEAD - len(head))):
@@ -46,6 +54,8 @@ def file_format(path: str, options: ReadOptions = _DEFAULTS, model: Schema | Non
     plain_file = os.path.isfile(path) and not stream.packed
     if not signed and plain_file and _has_user_block(path):
         signed = "hdf5"
+    if head.startswith(b"PK\x03\x04") and plain_file and _is_zipped_zarr(path):
+        signed = "zarr"
     kind = {"tsv": "csv"}.get(options.format or "", options.format) or signed
     if not kind and named in (None, "csv", "libsvm"):
         if not stream.packed and len(head) < HEAD and not head.strip():
@@ -67,8 +77,31 @@ def named_format(path: str) -> str | None:
     return next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
 
 
+def is_named_store(folder: str) -> bool:
+    return folder.rstrip("/").lower().endswith(".zarr")
+
+
+def is_zarr_folder(path: str) -> bool:
+    return is_named_store(path) or any(os.path.exists(os.path.join(path, name)) for name in ZARR_MARKERS)
+
+
+def zarr_root(names: Iterable[str]) -> str | None:
+    """The prefix of a store's keys among a zip file's names. A zipped folder has its own name in front."""
+    folders = [name[: name.rfind("/") + 1] for name in names if name.rpartition("/")[2] in ZARR_MARKERS]
+    prefix = os.path.commonprefix(folders)
+    return prefix[: prefix.rfind("/") + 1] if folders else None
+
+
+def _is_zipped_zarr(path: str) -> bool:
+    import zipfile
+
+    with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
+        return zarr_root(archive.namelist()) is not None
+    return False
+
+
 def _suffix(path: str) -> str:
-    stem, suffix = os.path.splitext(path.lower())
+    stem, suffix = os.path.splitext(path.lower().replace(".zarr.zip", ".zarr"))
     return os.path.splitext(stem)[1] if suffix in PACKED else suffix
 
 

@@ -17,11 +17,11 @@ from numpy.lib import format as npy
 from ...errors import DataError
 from ...system.identity import WatchedFile
 from ...system.resources import MB, Resources
+from ...system.temporary import scratch_space
 from ...system.threads import in_order
 from ..chunk import Array
 from ..source import ReadOptions, Schema, Source
 from ..storage.matrix import CsrArrays
-from ..storage.spool import scratch_space
 from ..storage.stored import map_file, stored
 from .catalog import Catalog, Entry, record_columns, refused
 

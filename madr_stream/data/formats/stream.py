@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any, BinaryIO
 
 from ...system.identity import FileIdentity, changed
-from ..storage.spool import scratch_space
+from ...system.temporary import scratch_space
 from .tables import require_arrow
 
 HEAD = 1 << 16  # bytes, by which a format is told

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...system.resources import Resources
+from ...system.temporary import scratch_space
 from ..chunk import Array
-from ..storage.spool import scratch_space
 
 ROOM_SHARE = 0.25  # of the rows' room; a solver may fill the rest with expanded rows
 

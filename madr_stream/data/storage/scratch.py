@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from ...system.resources import MB
+from ...system.temporary import scratch_space
 from ..chunk import Array
-from .spool import scratch_space
 
 
 class RowState:

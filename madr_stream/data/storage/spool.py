@@ -2,13 +2,13 @@
 
 import mmap
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ...system.resources import MB
+from ...system.temporary import scratch_space
 from ..chunk import Array, Chunk
 from ..source import Schema
 from .matrix import CsrSource, DenseSource, MatrixSource
@@ -159,16 +159,3 @@ class _OnDisk:
     def close(self) -> None:
         with suppress(OSError):  # a full disk has been reported already
             self._file.close()
-
-
-@contextmanager
-def scratch_space() -> Iterator[None]:
-    """Say where temporary files go when one cannot be written."""
-    try:
-        yield
-    except OSError as error:
-        raise OSError(
-            error.errno,
-            f"cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}; "
-            "set TMPDIR to a folder with more room",
-        ) from error

@@ -17,9 +17,9 @@ from typing import IO, Any
 import numpy as np
 
 from ...system.resources import Resources
+from ...system.temporary import scratch_space
 from ...system.threads import in_order
 from ..chunk import Array
-from .spool import scratch_space
 from .stored import Stored, copy_into
 
 Corner = tuple[int, ...]
@@ -106,6 +106,10 @@ class Tiled(Stored):
             out[: low - start] = self._part_of_band(start, low)
         return out
 
+    def tiles(self) -> Iterator[Array]:
+        """All of them, in row order."""
+        return map(self._tile, self._corners(0, self.shape[0]))
+
     def prepare(self) -> None:
         with self._lock:
             if not self._in_cache and self._unpacked is None:
@@ -191,6 +195,12 @@ class Tiled(Stored):
         for at, size, step in zip(corner, self.shape, self._tile_shape, strict=True):
             number = number * -(-size // step) + at // step
         return number * self._tile_bytes
+
+
+def require_whole_blosc(data: Any) -> None:
+    """Blosc trusts the size in its header."""
+    if not 16 <= int.from_bytes(data[12:16], "little") <= len(data):
+        raise ValueError("a Blosc block is cut off")
 
 
 def _place(band: Array, tile: Array, corner: Corner) -> None:

@@ -10,10 +10,11 @@ import numpy as np
 
 from ...errors import DataError
 from ...system.resources import Resources
+from ...system.temporary import scratch_space
 from ..chunk import Array, Chunk
 from ..source import Schema
 from .matrix import CsrArrays, CsrSource
-from .spool import Spool, scratch_space
+from .spool import Spool
 from .stored import INT64, float_type, stored
 
 # Row numbers, column numbers and values.

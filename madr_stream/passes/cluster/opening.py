@@ -19,13 +19,14 @@ from ...data.columns.selection import common_schema
 from ...data.dataset import require_target
 from ...data.encoding.decision import on_rows, settled
 from ...data.files import for_later_files, path_list, require_effect, vector_files, with_partitions
-from ...data.formats.detection import file_format
+from ...data.formats.detection import file_format, named_format
 from ...data.formats.folders import files_of
 from ...data.formats.memory import is_dask
 from ...data.formats.memory.blocks import row_blocks
 from ...data.inputs import NO_TARGET, as_paths, require_no_file_options
-from ...errors import DataError
+from ...errors import DataError, ParameterError
 from ...system.resources import DATA_SHARE, Resources
+from ...system.urls import Url
 from ..jobs import Selection
 from .dataset import ClusterDataset, Remote, gather, submit
 from .parts import BlockPart, FilePart, Layout, Opened, Reading, opening
@@ -35,6 +36,7 @@ from .versions import Version, versions
 UNEVENNESS = 0.125  # of a worker's fair share, what is not worth cutting a file for
 LIMIT_SHARE = 0.5  # of a worker's memory limit; not far above, Dask would evict the shard
 WORKER_WAIT = 30  # seconds
+_UNKNOWN_SIZE = 1 << 26
 
 
 @dataclass
@@ -86,11 +88,16 @@ class Opener:
         given = path_list(paths)
         if "-" in given:
             raise DataError("the workers cannot read standard input; give them a file")
-        found_as: Any = str if self._same_folder else os.path.abspath
-        paths = self._files_of([found_as(path) for path in given])
+
+        def found_as(path: str) -> Any:
+            return path if self._same_folder or isinstance(path, Url) else os.path.abspath(path)
+
+        paths = self._files_of([found_as(path) for path in given], options.format)
         options = replace(options, **{role: found_as(path) for role, path in vector_files(options).items()})
         self._survey([*paths, *vector_files(options).values()])
-        options = with_partitions(options, paths, lambda path: bool(self._versions[path]), self._format)
+        options = with_partitions(
+            options, paths, lambda path: isinstance(path, Url) or bool(self._versions[path]), self._format
+        )
         runs, token = _deal([self._readers(path) for path in paths], list(self._resources)), uuid.uuid4().hex
 
         def start(number: int, options: ReadOptions) -> _Dealt:
@@ -140,17 +147,24 @@ class Opener:
         dataset.arrays = X, y, weights
         return dataset
 
-    def _files_of(self, paths: list[str]) -> list[str]:
+    def _files_of(self, paths: list[str], format: str | None) -> list[str]:
         """With folders and patterns replaced by what any worker finds in them."""
-        seen = self._client.run(_listed, paths, workers=list(self._resources), on_error="return").values()
+        seen = self._client.run(
+            _listed, paths, format, workers=list(self._resources), on_error="return"
+        ).values()
         if error := next((each for each in seen if isinstance(each, DataError)), None):
             raise error
         listings = [each for each in seen if not isinstance(each, Exception)]
+        for fault in () if listings else seen:
+            if isinstance(fault, OSError | ImportError | ParameterError):  # of a URL
+                raise fault
         for message in dict.fromkeys(message for _, messages in listings for message in messages):
             warnings.warn(message, stacklevel=2)
         files: list[str] = []
         for number, path in enumerate(paths):
-            found = [own[number] for own, _ in listings if own[number] != [path]] or [[path]]
+            found = [
+                own[number] for own, _ in listings if isinstance(path, Url) or own[number] != [path]
+            ] or [[path]]
             files += found[0] if all(each == found[0] for each in found) else sorted(set().union(*found))
         return files
 
@@ -167,12 +181,24 @@ class Opener:
                         f"{path} differs from worker to worker; give each shard a name of its own"
                     )
 
-    def _readers(self, path: str) -> tuple[int, list[str]]:
-        """A file's size, and the workers that have it. If none has, any will say so."""
+    def _readers(self, path: str) -> tuple[int, list[str], bool]:
+        """A file's size, the workers that have it, and whether they may share it. If none has it, any."""
+        if isinstance(path, Url):  # each worker would download a whole file, but only its own chunks
+            return (
+                path.size or _UNKNOWN_SIZE,
+                sorted(self._resources),
+                path.kind == "store" and not path.is_web,
+            )
         copies = self._versions[path]
-        return max((each.size for each in copies.values()), default=0), sorted(copies or self._resources)
+        return (
+            max((each.size for each in copies.values()), default=0),
+            sorted(copies or self._resources),
+            True,
+        )
 
     def _format(self, path: str, options: ReadOptions) -> str:
+        if isinstance(path, Url):
+            return named_format(path) or "parquet"  # as Hive writes it, with no ending
         return submit(self._client, min(self._versions[path]), file_format, path, options).result()
 
     def _opening(self, worker: str, part: Future, path: str | None = None) -> _Dealt:
@@ -256,18 +282,18 @@ class Opener:
 
 
 def _deal(
-    files: Sequence[tuple[int, list[str]]], workers: Sequence[str]
+    files: Sequence[tuple[int, list[str], bool]], workers: Sequence[str]
 ) -> list[tuple[int, tuple[float, float], str]]:
     """(file, fractions of its rows, worker) in row order, with about equal bytes for each worker."""
-    fair = sum(size for size, _ in files) / len(workers)
+    fair = sum(size for size, *_ in files) / len(workers)
     loads, runs = dict.fromkeys(workers, 0.0), []
     # Files that few workers can read go first, and then the large ones.
     for number in sorted(range(len(files)), key=lambda i: (len(files[i][1]), -files[i][0])):
-        (size, readers), start = files[number], 0.0
+        (size, readers, divisible), start = files[number], 0.0
         while start < 1:
             worker = min(readers, key=loads.__getitem__)
             room, left = fair - loads[worker], (1 - start) * size
-            cut = len(readers) > 1 and min(room, left - room) > UNEVENNESS * fair
+            cut = divisible and len(readers) > 1 and min(room, left - room) > UNEVENNESS * fair
             stop = start + room / size if cut else 1.0
             runs.append((number, (start, stop), worker))
             loads[worker] += (stop - start) * size
@@ -279,9 +305,9 @@ def _machine(dask_worker: Any) -> tuple[int, int | None, str]:
     return dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit, os.getcwd()
 
 
-def _listed(paths: list[str]) -> tuple[list[list[str]], list[str]]:
+def _listed(paths: list[str], format: str | None) -> tuple[list[list[str]], list[str]]:
     with opening() as messages:
-        found = list(map(files_of, paths))
+        found = [files_of(path, format) for path in paths]
     return found, messages
 
 

@@ -24,11 +24,14 @@ from ...data.formats.memory import array_source, with_remedies
 from ...data.formats.memory.labels import for_model
 from ...data.raw.store import Store
 from ...data.raw.table import RawTable, detached
+from ...data.storage.tiles import BandCache
 from ...system.identity import changed
 from ...system.resources import Resources
+from ...system.urls import Url, fetched
 
-# A data set's HDF5 files share one cache, and one limit on open files.
+# A data set's chunked files share one cache, and its HDF5 files one limit on open files.
 _READERS: WeakValueDictionary[str, Reader] = WeakValueDictionary()
+_CACHES: WeakValueDictionary[str, BandCache] = WeakValueDictionary()
 _STORES: WeakValueDictionary[str, Store] = WeakValueDictionary()  # and its tables one temporary file
 _EXAMINED = ("is_table", "has_gaps", "lacks_targets")
 _OPENING = threading.RLock()  # a reader takes all of a worker's threads and memory
@@ -120,13 +123,22 @@ class Reading:
     need_target: bool
 
     def open(self, path: str, kind: str, stack: ExitStack) -> tuple[list[Source], tuple[str, ...]]:
-        reader = None
+        reader, cache = None, _CACHES.setdefault(self.token, BandCache(self.resources.memory // 4))
         if kind == "hdf5":
-            reader = _READERS.setdefault(self.token, Reader(self.resources, reopen=True))
+            reader = _READERS.setdefault(self.token, Reader(self.resources, cache, reopen=True))
             reader.files = []
         store = _STORES.setdefault(self.token, Store(0))
         return open_sources(
-            [path], [kind], self.options, self.resources, self.model, self.need_target, stack, store, reader
+            [path],
+            [kind],
+            self.options,
+            self.resources,
+            self.model,
+            self.need_target,
+            stack,
+            store,
+            reader,
+            cache,
         )
 
     def examined(self, source: Source) -> Source:
@@ -147,9 +159,12 @@ class FilePart:
         return FilePart, (self._path, self._fractions, self._reading)
 
     def open(self) -> Opened:
-        self._format = file_format(self._path, self._reading.options, self._reading.model)
+        if isinstance(path := copy.copy(self._path), Url):
+            path.share = self._fractions
+        (path,) = fetched([path], self._reading.resources.memory)
+        self._format = file_format(path, self._reading.options, self._reading.model)
         with opening() as messages, ExitStack() as stack:
-            (file,), linked = self._reading.open(self._path, self._format, stack)
+            (file,), linked = self._reading.open(path, self._format, stack)
             file = self._reading.examined(file)
             stack.pop_all()
         self._file = file

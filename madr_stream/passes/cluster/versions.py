@@ -31,7 +31,20 @@ def versions(paths: Iterable[str]) -> dict[str, Version]:
                 places = 0, size // 2, max(0, size - _SAMPLE_BYTES)
                 sample = b"".join(os.pread(file.fileno(), _SAMPLE_BYTES, place) for place in places)
             found[path] = Version(socket.gethostname(), inode, size, modified_ns, zlib.crc32(sample))
+        elif os.path.isdir(path):
+            found[path] = _of_store(path)
     return found
+
+
+def _of_store(path: str) -> Version:
+    """The checksum is of its files' names and sizes."""
+    size = modified_ns = checksum = 0
+    for folder, _, names in os.walk(path):
+        for file in (os.path.join(folder, name) for name in names):
+            identity = FileIdentity.of(file)
+            size, modified_ns = size + identity.size, max(modified_ns, identity.modified_ns)
+            checksum += zlib.crc32(os.fsencode(f"{file[len(path) :]} {identity.size}"))
+    return Version(socket.gethostname(), os.stat(path).st_ino, size, modified_ns, checksum)
 
 
 def require_unchanged(known: Mapping[str, frozenset[Version]]) -> None:

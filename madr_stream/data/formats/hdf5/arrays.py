@@ -30,16 +30,18 @@ class Reader:
     ----------
     resources : Resources
         The memory and threads for decoding.
+    cache : BandCache, optional
+        One that is shared with other readers.
     reopen : bool
         Whether the files may be closed, to be opened again a few at a time. Otherwise they are the
         caller's, who keeps them open and may write to them.
     """
 
-    def __init__(self, resources: Resources, reopen: bool = False):
+    def __init__(self, resources: Resources, cache: BandCache | None = None, reopen: bool = False):
         self.resources, self._reopen = resources, reopen
         self.files: list[str] = []  # all that are read, also through links
         self.watched: list[WatchedFile] = []  # of these, the ones that a source must check
-        self._cache = BandCache(resources.memory // 4)
+        self._cache = cache or BandCache(resources.memory // 4)
         self._known: dict[FileIdentity, WatchedFile] = {}
         self._mappings: dict[WatchedFile, Array] = {}
         self._reopened = lru_cache(_MOST_OPEN + 4 * resources.threads)(_reopened)

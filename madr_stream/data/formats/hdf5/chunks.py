@@ -16,7 +16,7 @@ from ....errors import DataError
 from ....system.resources import Resources
 from ...chunk import Array
 from ...storage.stored import Stored, copy_into
-from ...storage.tiles import BandCache, Corner, Tiled
+from ...storage.tiles import BandCache, Corner, Tiled, require_whole_blosc
 from .objects import Handle, element_type, read_selection
 from .storage import filters
 
@@ -132,9 +132,8 @@ class Chunked(Tiled, Sliced):
                 unshuffle(planes[:whole], data[:whole], self.dtype.itemsize)
                 data[whole:] = planes[whole:]
             elif code in self._codecs:
-                # Blosc trusts the size in its header.
-                if code == _BLOSC and not 16 <= int.from_bytes(data[12:16], "little") <= len(data):
-                    raise ValueError("a Blosc block is cut off")
+                if code == _BLOSC:
+                    require_whole_blosc(data)
                 data = self._codecs[code].decompress(data)
             else:
                 data, checksum = memoryview(data)[:-4], bytes(data[-4:])

@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 
 from ....errors import DataError
+from ....system.urls import LocalCopy
 from ...source import ReadOptions, Schema, Source
 from ...storage.stored import Stored
 from ..catalog import Catalog, Entry, refused
@@ -27,6 +28,7 @@ def open_hdf5(
     """The rows of an HDF5 file. The files of one data set share a `reader`."""
     with open_file(path) as file:
         reader.watched = watched = list(filter(None, [reader.watch(file)]))
+        n_files = len(reader.files)
         try:
             entries = Hdf5Tree(path, file, reader).entries(options)
             source = Catalog(path, entries, options, model, need_target, watched).source()
@@ -37,6 +39,13 @@ def open_hdf5(
         finally:
             for each in watched:
                 each.require_unchanged()
+    if isinstance(path, LocalCopy):
+        # The other files would be looked for on this machine.
+        if set(reader.files[n_files:]) - {path}:
+            raise DataError(
+                f"{path} keeps its data in other files; download them all, and give the local path"
+            )
+        del reader.files[n_files:]
     source.layout, source.on_close = f"HDF5, {source.layout}", reader.close
     return source
 

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 
 from ....errors import DataError
+from ....system.urls import shown
 from ...chunk import Array
 
 Handle = Callable[[], h5py.Dataset]  # opens the file again if need be
@@ -49,7 +50,7 @@ def own_name(item: h5py.HLObject) -> str:
 
 def label(item: h5py.HLObject) -> str:
     """How errors refer to an object."""
-    return f"{item.file.filename}: {own_name(item).lstrip('/')}"
+    return f"{shown(item.file.filename)}: {own_name(item).lstrip('/')}"
 
 
 def attribute(item: h5py.HLObject, name: str) -> Any:

@@ -18,13 +18,13 @@ from ...encoding.decision import encoded
 from ...raw.store import Store
 from ...raw.table import RawTable
 from ...source import ReadOptions, Schema, Source, listing
-from ...storage.matrix import CsrArrays, CsrSource, DenseSource, require_one_for_each_row
+from ...storage.matrix import CsrSource, DenseSource, require_one_for_each_row
 from ...storage.stored import FLOAT64, Stored, is_plain, stored
 from ...validation import checked, has_nan, require_finite
 from ..tables import require_arrow
-from .arrays import is_instance, is_row, is_sparse, not_numbers, numbers
+from .arrays import csr_arrays, is_instance, is_row, is_sparse, is_tree, numbers
 from .frames import as_frame, is_query
-from .labels import choose_columns
+from .labels import choose_columns, for_model
 
 NO_OPTIONS = ReadOptions()
 _RESOURCES = Resources().with_room()
@@ -43,6 +43,7 @@ def array_source(
     name: str = "X",
     options: ReadOptions = NO_OPTIONS,
     store: Store | None = None,
+    need_target: bool = False,
 ) -> Source:
     """The caller's objects, with the raw columns of a model's `schema`. Numbers are read in place."""
     source: Source
@@ -55,7 +56,13 @@ def array_source(
         from .raw import one_row
 
         X = one_row(X, name, model)
-    if is_query(X):
+    if is_tree(X):
+        from .annotated import tree_source
+
+        given = vectors(y, weights, X.shape[0] if hasattr(X, "shape") else 0, resources)
+        source = tree_source(X, given, schema, resources, name, options, need_target)
+        source = for_model(source, model) if model else source
+    elif is_query(X):
         require_arrow(name)
         from .raw import from_query
 
@@ -190,7 +197,7 @@ def _matrix_source(
 ) -> Source:
     values = None if is_sparse(X) else numbers(X, name, resources)
     shape = (values or X).shape
-    if values and len(shape) > 2 and is_instance(X, "h5py", "Dataset"):
+    if values and len(shape) > 2 and (is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")):
         shape = shape[0], values.width
     if len(shape) != 2:
         raise DataError(
@@ -204,17 +211,7 @@ def _matrix_source(
     target, row_weights = vectors(y, weights, shape[0], resources)
     if values:
         return DenseSource(name, schema, values, target, row_weights)
-    return CsrSource(name, schema, _csr_arrays(X, name, resources), target, row_weights)
-
-
-def _csr_arrays(X: Any, name: str, resources: Resources) -> CsrArrays:
-    if X.dtype.kind not in "fiub":
-        raise not_numbers(name, X.dtype)
-    if X.format == "csr":
-        return stored(X.data), stored(X.indices), stored(X.indptr)
-    from ...storage.transpose import sparse_by_row
-
-    return sparse_by_row(X, name, resources)
+    return CsrSource(name, schema, csr_arrays(X, name, resources), target, row_weights)
 
 
 def _some_columns(source: Source, options: ReadOptions, model: Schema | None) -> Source:

@@ -1,5 +1,6 @@
 """Dense arrays of any library, as stored arrays of numbers."""
 
+import os
 import sys
 import threading
 from collections.abc import Mapping, Sequence
@@ -11,8 +12,15 @@ import numpy as np
 from ....errors import DataError
 from ....system.resources import MB, Resources
 from ...chunk import Array
+from ...storage.matrix import CsrArrays
 from ...storage.stored import FLOAT64, Stored, stored
 
+_TREES = (
+    ("anndata", "AnnData"),
+    ("anndata.abc", "CSRDataset"),
+    ("anndata.abc", "CSCDataset"),
+    ("zarr", "Group"),
+)
 _SLICING = threading.RLock()  # netCDF4 and PyTables are not thread-safe, even across files
 
 
@@ -34,12 +42,44 @@ def is_row(X: Any) -> bool:
     return type(X) is dict or (isinstance(X, Mapping) and not is_sparse(X))
 
 
+def is_tree(X: Any) -> bool:
+    """Whether this holds named arrays, or is a sparse matrix that AnnData keeps as such."""
+    return any(is_instance(X, *kind) for kind in _TREES)
+
+
+def zarr_folder(node: Any) -> str | None:
+    """Where one of the zarr library's groups or arrays is, if that is a folder."""
+    if not is_instance(node.store, "zarr.storage", "LocalStore"):
+        return None
+    return os.path.normpath(os.path.join(node.store.root, node.path))
+
+
+def csr_arrays(X: Any, name: str, resources: Resources) -> CsrArrays:
+    if X.dtype.kind not in "fiub":
+        raise not_numbers(name, X.dtype)
+    if X.format == "csr":
+        return stored(X.data), stored(X.indices), stored(X.indptr)
+    from ...storage.transpose import sparse_by_row
+
+    return sparse_by_row(X, name, resources)
+
+
 def numbers(thing: Any, name: str, resources: Resources) -> Stored:
     """An array whose masked and null entries read as NaN."""
     if is_instance(thing, "h5py", "Dataset"):
         from ..hdf5.arrays import Reader
 
         return Reader(resources).numbers(thing)
+    if (
+        is_instance(thing, "zarr", "Array")
+        and thing.shape
+        and thing.dtype.kind in "fiub"
+        and (folder := zarr_folder(thing))
+    ):
+        from ..zarr.tree import ZarrTree
+
+        tree = ZarrTree(folder, resources)
+        return tree.numbers(tree.root)
     array = rows_of(thing, name, resources)
     if array.dtype.kind not in "fiubO":
         raise not_numbers(name, array.dtype)
@@ -95,8 +135,6 @@ def not_numbers(name: str, dtype: Any) -> DataError:
 def unreadable(thing: Any, name: str) -> DataError:
     kind = type(thing)
     remedy = {
-        "AnnData": "pass its matrix .X, or the path of its .h5ad file",
-        "_CSRDataset": "call its .to_memory() first, or pass the path of its .h5ad file",
         "dict": "make a data frame of it; only a model whose columns have names takes one as a row",
     }.get(kind.__name__, "pass an array, a SciPy sparse matrix, a data frame or a path")
     return DataError(f"{name} is of type {kind.__name__}, which cannot be read; {remedy}")
