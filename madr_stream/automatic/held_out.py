@@ -5,6 +5,7 @@ and a weak penalty fails first in the tails.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..features.statistics import MomentsJob
 from ..passes.jobs import MapReduceJob, Selection, scramble, selected
 from ..passes.local import Passes
 from ..plan import costs
-from ..solvers.design import Design
+from ..solvers.design import Design, one_or_all
 from .copies import RowKeys
 from .iterative import IterativePath
 from .ridge import Ridge
@@ -44,23 +45,24 @@ class _Split:
 
 @dataclass(frozen=True, eq=False)
 class _Errors(MapReduceJob):
-    """Sums the held-out rows' squared errors, and their weights."""
+    """Sums the held-out rows' weights, and then their squared errors for each target."""
 
     split: _Split
     features: FeatureMap
     selection: Selection | None
-    coef: Array
-    intercept: float
+    columns: Array  # of coefficients
+    intercept: Array
     row_cost: float = 0.0
 
     def start(self) -> Array:
-        return np.zeros(2)
+        return np.zeros(1 + self.columns.shape[1])
 
     def add(self, sums: Array, chunk: Chunk) -> None:
         weights = self.split.held(chunk) * selected(chunk, self.selection).row_weights()
         rows = chunk.take(held := np.flatnonzero(weights))
-        errors = rows.y - self.features.rows(rows).times(self.coef[None])[0] - self.intercept
-        sums += weights[held] @ errors**2, weights.sum()
+        predictions = self.features.times(rows, self.columns) + self.intercept
+        errors = np.asarray(rows.y).reshape(predictions.shape) - predictions
+        sums += np.append(weights.sum(), weights[held] @ errors**2)
 
 
 class HeldOutPath(IterativePath):
@@ -73,17 +75,16 @@ class HeldOutPath(IterativePath):
             ),
         )
         passes = passes.viewed(self._split)
-        target = passes.run([MomentsJob(passes.n_features, design.selection)])[0][1]
+        target = passes.run([MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)])[0][1]
         super().__init__(replace(design, target=target if target.weight else design.target), passes, keys, 0)
 
-    def _scored(self, penalty: float, mean_square: float) -> Ridge:
-        design, coef = self._design, self._coefs[0].copy()
-        scaling, function = design.scaling, np.append(coef, design.y_mean - design.mean[:-1] @ coef)
-        stored, intercept = scaling.to_stored(scaling.y_scale * function)
+    def _scored(self, penalty: float, coef: Array, mean_square: Any) -> Ridge:
+        design, scaling = self._design, self._design.scaling
+        functions = np.column_stack([np.atleast_2d(coef), np.atleast_1d(design.y_mean - coef @ design.mean[:-1])])
+        stored, intercepts = zip(*map(scaling.to_stored, functions), strict=True)
+        columns = np.transpose(stored) * scaling.y_scale
+        intercept = np.array(intercepts) * scaling.y_scale + scaling.y_centre
         cost = self._split.share * costs.row_ns(design.shape)
-        job = _Errors(
-            self._split, design.features, design.selection, stored, intercept + scaling.y_centre, cost
-        )
-        squares, weight = self._all.run([job])[0]
-        error = (squares / weight / scaling.y_scale**2 if weight else mean_square) + self._floor
-        return Ridge(penalty, coef, error, max(1 - (mean_square / error) ** 0.5, 0.0))
+        sums = self._all.run([_Errors(self._split, design.features, design.selection, columns, intercept, cost)])[0]
+        error = (one_or_all(sums[1:]) / sums[0] / scaling.y_scale**2 if sums[0] else mean_square) + self._floor
+        return Ridge(penalty, lambda: coef, error, np.maximum(1 - (mean_square / error) ** 0.5, 0.0))

@@ -5,6 +5,8 @@ about mean(z * residual). A row's signs come from its key. So copies are left ou
 the rows changes the result.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..data.chunk import Array, Chunk
@@ -14,7 +16,7 @@ from ..plan import costs
 from ..solvers.design import Design
 from ..solvers.evaluation import Evaluation, Query
 from .copies import RowKeys
-from .ridge import LEAST_KERNEL_GAIN, Ridge, RidgePath
+from .ridge import LEAST_KERNEL_GAIN, Ridge, RidgePath, dots
 
 CG_TOL, MOST_CG_STEPS = 2e-4, 200  # the last step's gain as a share of the objective; for one penalty
 
@@ -22,7 +24,7 @@ CG_TOL, MOST_CG_STEPS = 2e-4, 200  # the last step's gain as a share of the obje
 class IterativePath(RidgePath):
     """By preconditioned conjugate gradients, each penalty starting from the last.
 
-    The target and the probes are rows of each array here, and share the passes.
+    The targets and the probes are rows of each array here, and share the passes.
     """
 
     def __init__(self, design: Design, passes: Passes, keys: RowKeys, n_probes: int):
@@ -41,29 +43,31 @@ class IterativePath(RidgePath):
         self._penalty = penalty
         self._inverse = 1.0 if design.falkon else 1 / (design.weight * design.variances + penalty)
         rough = bool(design.falkon and 10 * design.falkon.rounding_noise < CG_TOL * penalty)
-        objectives = self._squares - _dots(coefs, self._products) - _dots(coefs, residuals)
+        objectives = self._squares - dots(coefs, self._products) - dots(coefs, residuals)
         directions, last = np.zeros_like(coefs), np.full(len(coefs), np.inf)
         for _ in range(MOST_CG_STEPS):
             steps = self._preconditioned(residuals, penalty)
-            sizes = _dots(residuals, steps)
+            sizes = dots(residuals, steps)
             directions *= (sizes / last)[:, None]
             directions += steps
             del steps
             curved = self._gram_times(directions, rough)
             curved += penalty * directions
-            lengths, last = sizes / (_dots(directions, curved) + 1e-300), sizes + 1e-300
+            lengths, last = sizes / (dots(directions, curved) + 1e-300), sizes + 1e-300
             coefs += lengths[:, None] * directions
             curved *= lengths[:, None]
             residuals -= curved
             objectives -= lengths * sizes
             if np.mean(lengths * sizes / (np.abs(objectives) + 1e-300)) < CG_TOL:
                 break
-        mean_square = max(objectives[0] - penalty * (coefs[0] @ coefs[0]), 0) / design.weight
-        return self._scored(penalty, float(mean_square))
+        own = 0 if design.n_targets == 1 else slice(design.n_targets)
+        mean_square = np.maximum(objectives[own] - penalty * dots(coefs[own], coefs[own]), 0) / design.weight
+        return self._scored(penalty, coefs[own].copy(), mean_square)
 
-    def _scored(self, penalty: float, mean_square: float) -> Ridge:
-        unexplained = np.mean((self._squares - _dots(self._coefs, self._products))[1:]) / self._design.weight
-        return self._generalised(penalty, self._coefs[0].copy(), mean_square, float(1 - unexplained))
+    def _scored(self, penalty: float, coef: Array, mean_square: Any) -> Ridge:
+        unexplained = (self._squares - dots(self._coefs, self._products))[self._design.n_targets :]
+        leverage = float(1 - unexplained.mean() / self._design.weight)
+        return Ridge(penalty, lambda: coef, self._generalised(mean_square, leverage), leverage)
 
     def _preconditioned(self, vectors: Array, penalty: float) -> Array:
         design = self._design
@@ -102,12 +106,8 @@ class IterativePath(RidgePath):
         return products
 
 
-def _dots(first: Array, second: Array) -> Array:
-    return np.einsum("ij,ij->i", first, second)
-
-
 class _Probing(MapReduceJob):
-    """The pass that sums the rows times the scaled target, and times each probe."""
+    """The pass that sums the rows times each scaled target, and times each probe."""
 
     def __init__(self, design: Design, keys: RowKeys, n_probes: int):
         self._features, self._scaling, self._selection = (
@@ -116,17 +116,16 @@ class _Probing(MapReduceJob):
             design.selection,
         )
         self._keys, self._bits, self._size = keys, np.arange(20, 20 + n_probes)[:, None], design.size
-        self.row_cost, self.lane_bytes = (
-            costs.row_ns(design.shape) * (2 + n_probes),
-            8.0 * design.size * (1 + n_probes),
-        )
+        self._count = design.n_targets + n_probes
+        self.row_cost = costs.row_ns(design.shape) * (1 + self._count)
+        self.lane_bytes = 8.0 * design.size * self._count
 
     def start(self) -> tuple[Array, Array, Array]:
-        count = 1 + len(self._bits)
+        count = self._count
         return np.zeros((count + 1, self._size)), np.zeros(count), np.zeros(count)
 
     def targets(self, chunk: Chunk) -> Array:
-        return np.vstack([self._scaling.scaled_target(chunk), 1 - 2 * (self._keys(chunk) >> self._bits & 1)])
+        return np.vstack([self._scaling.scaled_target(chunk).T, 1 - 2 * (self._keys(chunk) >> self._bits & 1)])
 
     def add(self, sums: tuple[Array, Array, Array], chunk: Chunk) -> None:
         for start in range(
@@ -144,7 +143,7 @@ class _Probing(MapReduceJob):
             else:
                 sums[0][:] += factors @ rows.dense()
             sums[1][:] += factors[:-1].sum(axis=1)
-            sums[2][:] += _dots(factors[:-1], targets)
+            sums[2][:] += dots(factors[:-1], targets)
 
     def centred(self, sums: tuple[Array, Array, Array], design: Design) -> tuple[Array, Array]:
         """Each target's products with the centred features, and its sum of squares about its mean."""

@@ -4,8 +4,9 @@ With the signal's variance maximised out, a batch of b rows with the kernel matr
 
     -b / 2 log(y' C^-1 y) - log det(C) / 2,    C = K + noise / weights
 
-(Rasmussen and Williams 2006, section 5.4). Steps are Adam's (Kingma and Ba 2015). The metric is a scale for
-each of the `own` columns, one for all the `rest`, and on request a linear map on the first columns.
+(Rasmussen and Williams 2006, section 5.4), or for several targets the mean of theirs. Steps are Adam's
+(Kingma and Ba 2015). The metric is a scale for each of the `own` columns, one for all the `rest`, and on
+request a linear map on the first columns.
 """
 
 from dataclasses import dataclass, replace
@@ -36,7 +37,7 @@ class Points:
 
     own: Array
     rest: Any  # a dense or CSR matrix, or None
-    y: Array
+    y: Array  # a column for each target
     weights: Array
 
     def take(self, rows: Array) -> "Points":
@@ -108,18 +109,21 @@ def _gradient(batch: Points, metric: Metric, smoothness: float) -> tuple[Array, 
     values_and_slopes(matrix, smoothness, slopes)
     noises = batch.weights.mean() / batch.weights
     matrix.flat[:: size + 1] = 1 + (scales[-1] + LEAST_NOISE) * noises
-    y = batch.y - np.average(batch.y, weights=batch.weights)
+    y = batch.y - np.average(batch.y, axis=0, weights=batch.weights)
+    y = np.asfortranarray(y[:, y.any(axis=0)])
     if not (y.any() and factorise(matrix)):
         gradient[-1] = float(y.any())  # more noise mends it
         return gradient, 0.0
     invert_factorised(matrix)
-    dual, roots = blas.dsymv(1.0, matrix.T, y), np.sqrt(matrix.diagonal())
+    dual, roots = _symmetric_times(matrix, y), np.sqrt(matrix.diagonal())[:, None]
     for _ in range(2):  # A target far from what the other rows predict moves in, as under Huber's loss.
-        limit = MOST_RESIDUAL * np.abs(dual / roots).mean() * roots
+        limit = MOST_RESIDUAL * np.abs(dual / roots).mean(axis=0) * roots
         y = y - (dual - np.clip(dual, -limit, limit)) / roots**2
-        dual = blas.dsymv(1.0, matrix.T, y)
+        dual = _symmetric_times(matrix, y)
     # Twice the derivative in C, in the lower triangle. `slopes` is zero above it.
-    by_matrix = blas.dsyr(-size / (dual @ y), dual, a=matrix.T, overwrite_a=True).T
+    by_matrix = matrix
+    for own, target in zip(dual.T, y.T, strict=True):
+        by_matrix = blas.dsyr(-size / (y.shape[1] * (own @ target)), own, a=by_matrix.T, overwrite_a=True).T
     gradient[-1] = -scales[-1] * (by_matrix.diagonal() @ noises) / 2
     slopes *= by_matrix  # minus the derivative in each pair's exponent t = -|p_i - p_k|^2
     np.fill_diagonal(slopes, 0)
@@ -133,3 +137,9 @@ def _gradient(batch: Points, metric: Metric, smoothness: float) -> tuple[Array, 
         by_points[:, metric.mixed] = by_points[:, metric.mixed] @ metric.mixing.T
     gradient[:-2] = np.einsum("ij,ij->j", by_points, scaled)
     return gradient, by_mixing
+
+
+def _symmetric_times(lower: Array, columns: Array) -> Array:
+    if columns.shape[1] == 1:
+        return blas.dsymv(1.0, lower.T, columns[:, 0])[:, None]
+    return blas.dsymm(1.0, lower.T, columns)

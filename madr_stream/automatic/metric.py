@@ -1,7 +1,7 @@
 """A kernel's metric from a sample of the rows: learned on some of them, and judged on the others.
 
 The judge is a small ridge regression on the kernel's features. It chooses among metrics of growing freedom,
-the first of which is gamma="scale".
+the first of which is gamma="scale". Several targets get one metric, in which each has an equal say.
 """
 
 from dataclasses import replace
@@ -79,7 +79,8 @@ def _distinct(sample: Chunk, kernel: Kernel, seed: int) -> Chunk:
     sample = sample.take(np.flatnonzero(sample.row_weights()))
     assert sample.y is not None
     direction = kernel.multiplier * np.random.default_rng(seed).standard_normal(sample.n_features)
-    keys = np.round(Rows(sample).times(direction[None])[0] - kernel.centre @ direction, 9) + 1j * sample.y
+    keys = np.round(Rows(sample).times(direction[None])[0] - kernel.centre @ direction, 9)
+    keys = keys + 1j * sample.y.reshape(sample.n_rows, -1)[:, 0]
     _, first, places = np.unique(keys, return_index=True, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(first))
     return replace(sample.take(first[order]), weights=np.bincount(places, sample.row_weights())[order])
@@ -107,16 +108,19 @@ class _Learner:
         else:
             dense, others = matrix[:, own], (matrix[:, rest] - kernel.centre[rest]) * root[rest]
         weights = rows.row_weights() / rows.row_weights().mean()
-        y = rows.y - np.average(rows.y, weights=weights)
+        y = rows.y.reshape(rows.n_rows, -1).astype(float)
+        y -= np.average(y, axis=0, weights=weights)
+        y /= np.abs(y).max(axis=0) + ~y.any(axis=0)
+        y /= y.std(axis=0) + ~y.any(axis=0) if y.shape[1] > 1 else 1
         self.points = Points(
             np.ascontiguousarray((dense - kernel.centre[own]) * root[own]),
             others if len(rest) else None,
-            y / (np.abs(y).max() or 1),
+            y,
             np.maximum(weights, 1e-6),
         )
         reach, points = (reach * kernel.multiplier)[own], self.points.own - self.points.own.mean(axis=0)
-        lengths = np.linalg.norm(points, axis=0) * np.linalg.norm(self.points.y)
-        trending = (reach > FAR_REACH) & (np.abs(self.points.y @ points) > LEAST_CORRELATION * lengths)
+        lengths = np.outer(np.linalg.norm(y, axis=0), np.linalg.norm(points, axis=0))
+        trending = (reach > FAR_REACH) & (np.abs(y.T @ points) > LEAST_CORRELATION * lengths).any(axis=0)
         self._straight = self.uniform(np.inf)
         self._straight[own[trending]] = _rounded(STRAIGHT_EXPONENT / reach[trending] ** 2)
 
@@ -156,7 +160,7 @@ class _Learner:
         return root @ root.T
 
     def _judge(self, gamma: Array, held: Array) -> Array:
-        """The held-out rows' weighted, squared leave-one-out errors, at the penalty that suits them best."""
+        """The held-out rows' weighted, squared leave-one-out errors, at each target's best penalty."""
         marks = self._rows.take(np.flatnonzero(~held)[: min(JUDGE_LANDMARKS, self._kernel.landmarks.n_rows)])
         if gamma.ndim == 2 or not self._kernel.landmarks.sparse:
             marks = Chunk.dense(Rows(marks).dense())
@@ -165,14 +169,16 @@ class _Learner:
         whiten(features, inverse_triangle(np.ascontiguousarray(factor[: features.shape[1]]), 1))
         features -= weights @ features / weights.sum()
         features *= np.sqrt(weights)[:, None]
-        y = y * np.sqrt(weights)
         values, vectors = np.linalg.eigh(features.T @ features)
         inverses = 1 / (np.maximum(values, 0)[:, None] + PENALTIES * max(values[-1], 1e-200))
         rotated = features[held] @ vectors
-        residuals = y[held, None] - rotated @ (inverses * (y @ features @ vectors)[:, None])
         leverages = rotated**2 @ inverses + weights[held, None] / weights.sum()
-        errors = (residuals / np.maximum(1 - leverages, 1e-9)) ** 2
-        return errors[:, errors.sum(axis=0).argmin()]
+        total = np.zeros(len(rotated))
+        for own in y.T * np.sqrt(weights):
+            residuals = own[held, None] - rotated @ (inverses * (own @ features @ vectors)[:, None])
+            errors = (residuals / np.maximum(1 - leverages, 1e-9)) ** 2
+            total += errors[:, errors.sum(axis=0).argmin()]
+        return total
 
 
 def _rounded(values: Array) -> Array:

@@ -1,6 +1,6 @@
 """Wild values, such as a sentinel of -999: a few that lie far from all the rest of their column.
 
-The target counts as the last column. Distances are from the column's median, and values that equal it are set
+The targets count as the last columns. Distances are from the column's median, and values that equal it are set
 aside, so a column that is mostly zero is judged by its other values. Moments and the sample rule out nearly
 every column; only the others cost a pass, which finds any gap in a histogram of the distances' logarithms.
 """
@@ -15,6 +15,7 @@ from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums
 from ..passes.jobs import MapReduceJob
 from ..passes.local import Passes
+from .patterns import Patterns, require_alike
 
 GAP = 20  # the least distance from the rest, in multiples of the rest's whole range
 GAP_IF_ALIKE = 200  # where the rest has a single value besides the median, as an indicator has
@@ -51,8 +52,14 @@ class WildRows:
     value: float
 
 
-def find_wild_rows(passes: Passes, columns: Moments, target: Moments, sample: Chunk) -> WildRows | None:
-    """`sample` is in random order."""
+def find_wild_rows(
+    passes: Passes, columns: Moments, target: Moments, sample: Chunk, for_any: bool = False
+) -> WildRows | None:
+    """`sample` is in random order.
+
+    Several targets must have the same wild rows, or else `TargetsDiffer` is raised. With `for_any`, they are
+    those that are wild for any of them.
+    """
     suspects, centres = suspect_columns(columns, target, sample)
     if not len(suspects):
         return None
@@ -63,14 +70,30 @@ def find_wild_rows(passes: Passes, columns: Moments, target: Moments, sample: Ch
     while np.isfinite(fences.radii).any():
         gapped = np.isfinite(fences.radii)
         fences = Fences(fences.columns[gapped], fences.centres[gapped], fences.radii[gapped])
+        compared = sample.n_targets > 1 and not (for_any or checked)
+        if compared:
+            _require_same_rows(passes, fences, sample)
         count, numbers, examples = passes.run([_Examples(fences)])[0]
-        explained = _explained(fences, concatenate(examples), sample) & (not checked)
+        verdicts = _explained(fences, concatenate(examples), sample) & (not checked)
+        owners = fences.columns - sample.n_features  # negative for a feature
+        own = verdicts[owners >= 0, owners[owners >= 0]]
+        if compared:
+            require_alike(np.vstack([verdicts[owners < 0], own.reshape(-1, sample.n_targets)]).T)
+        explained = np.append(verdicts[owners < 0].all(axis=1), own)
         if not explained.any():
             first = int(np.argmax(fences.outside(examples[0])[0]))
             value = float(_columns(examples[0], fences.columns)[0, first])
             return WildRows(fences, count, numbers[0], int(fences.columns[first]), value)
         fences, checked = replace(fences, radii=np.where(explained, np.inf, fences.radii)), True
     return None
+
+
+def _require_same_rows(passes: Passes, fences: Fences, sample: Chunk) -> None:
+    if (own := fences.columns >= sample.n_features).any():
+        patterns = np.zeros(sample.n_targets, np.int64)
+        hashes = passes.run([Patterns(fences.outside, len(own))])[0][0]
+        patterns[fences.columns[own] - sample.n_features] = hashes[own] | 1
+        require_alike(patterns)
 
 
 def suspect_columns(columns: Moments, target: Moments, sample: Chunk) -> tuple[Array, Array]:
@@ -104,7 +127,7 @@ def suspect_columns(columns: Moments, target: Moments, sample: Chunk) -> tuple[A
 
 
 def _columns(chunk: Chunk, numbers: Array) -> Array:
-    """Rising columns, among which the target is number `n_features`."""
+    """Rising columns, among which the targets count from `n_features`."""
     stored = numbers[numbers < chunk.n_features]
     values = np.empty((chunk.n_rows, len(numbers)))
     if len(stored):
@@ -112,7 +135,8 @@ def _columns(chunk: Chunk, numbers: Array) -> Array:
             chunk.matrix()[:, stored].toarray() if chunk.sparse else chunk.values[:, stored]
         )
     if len(stored) < len(numbers):
-        values[:, -1] = chunk.y
+        targets = np.reshape(chunk.y, (chunk.n_rows, chunk.n_targets))  # type: ignore[arg-type]
+        values[:, len(stored) :] = targets[:, numbers[len(stored) :] - chunk.n_features]
     return values
 
 
@@ -185,7 +209,7 @@ class _Examples(MapReduceJob):
 
 
 def _explained(fences: Fences, wild: Chunk, sample: Chunk) -> Array:
-    """For each fence, whether a ridge regression foresees that the targets of its rows are far out.
+    """For each fence and target, whether a ridge regression foresees that its rows' targets are far out.
 
     A row with a wild feature is predicted from ordinary rows alone, since two rows of sentinels would explain
     each other. Others are predicted from all other rows, which lets an indicator explain them.
@@ -193,18 +217,19 @@ def _explained(fences: Fences, wild: Chunk, sample: Chunk) -> Array:
     ordinary = sample.take(np.flatnonzero(~fences.outside(sample).any(axis=1))[:ORDINARY_EXAMPLES])
     rows, n = concatenate([ordinary, wild]), ordinary.n_rows
     assert rows.y is not None
-    outside, y = fences.outside(wild), rows.y - rows.y[:n].mean()
+    y = rows.y.reshape(rows.n_rows, -1).astype(float)
+    outside, y = fences.outside(wild), y - y[:n].mean(axis=0)
     teaching = np.append(np.ones(n, bool), ~outside[:, fences.columns < sample.n_features].any(axis=1))
     products, taught = _products(rows, teaching), np.flatnonzero(teaching)
     errors = y.copy()
     for row in range(n, rows.n_rows):
         others = taught[
-            (products[row, taught] != products[row, row]) | (y[taught] != y[row])
+            (products[row, taught] != products[row, row]) | (y[taught] != y[row]).any(axis=1)
         ]  # nor its copies
         ridged = products[np.ix_(others, others)] + 0.1 * np.eye(len(others))
         errors[row] -= products[row, others] @ np.linalg.solve(ridged, y[others])
-    foreseen = (np.abs(errors[n:]) < EXPLAINED * np.abs(y[n:])) & (np.abs(y[n:]) > np.ptp(y[:n]))
-    return 2 * (foreseen @ outside.astype(int)) > outside.sum(axis=0)
+    foreseen = (np.abs(errors[n:]) < EXPLAINED * np.abs(y[n:])) & (np.abs(y[n:]) > np.ptp(y[:n], axis=0))
+    return 2 * (outside.T.astype(int) @ foreseen) > outside.sum(axis=0)[:, None]
 
 
 def _products(rows: Chunk, reference: Array) -> Array:
@@ -213,7 +238,7 @@ def _products(rows: Chunk, reference: Array) -> Array:
     sums.add(replace(rows, weights=reference.astype(float)))
     columns = sums.moments()
     features = FeatureMap.of(columns)
-    scaling, shifted = features.scaling("auto", columns, columns), features.shifted(rows)
+    scaling, shifted = features.scaling("auto", columns, columns.take([0])), features.shifted(rows)
     scaled = (
         shifted.matrix().multiply(scaling.multiplier).tocsr()
         if rows.sparse

@@ -162,6 +162,7 @@ class Source(ABC):
     has_target: bool
     has_weights: bool
     n_targets: int = 1
+    target_size: int = 8  # bytes: several may be float32
     layout: str = "array"  # for `info`: what the file is
     access: str = "in memory"  # for `info`: how it is read
     slow: bool = False  # worth decoding into a spool before many passes

@@ -62,6 +62,7 @@ class MatrixSource(Source):
             self._add_row_bytes(8 if vector.width == 1 else vector.width * float_type(vector.dtype).itemsize)
         if role == "target" and vector.width > 1:
             self.n_targets, self.slow = vector.width, self.slow or vector.slow
+            self.target_size = float_type(vector.dtype).itemsize
         self._vectors[role] = vector
         self.watch(vector.files)
         self.has_target, self.has_weights = "target" in self._vectors, "weights" in self._vectors
