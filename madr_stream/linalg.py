@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from ._core.dense import apply_triangle
 from .data.chunk import Array
@@ -56,6 +56,11 @@ def inverse_triangle(lower: Array, threads: int) -> Array:
 
     in_parallel([partial(solve, i, i + TILE) for i in reversed(range(0, len(lower), TILE))], threads)
     return inverse
+
+
+def solve_transposed(lower: Array, rows: Array) -> Array:
+    """L'^-1 x, for a vector x or for each row."""
+    return blas.dtrsv(lower.T, rows) if rows.ndim == 1 else blas.dtrsm(1.0, lower.T, rows.T).T
 
 
 def whiten(matrix: Array, whitener: Array, threads: int = 1) -> None:

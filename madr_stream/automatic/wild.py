@@ -50,6 +50,9 @@ class WildRows:
     row: int  # the first one
     column: int
     value: float
+    # Of several targets: those that skip these rows, and those that skip others.
+    n_targets: int = 0
+    n_other_targets: int = 0
 
 
 def find_wild_rows(

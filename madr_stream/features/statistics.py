@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data.chunk import Array, Chunk, concatenate
 from ..passes.jobs import MapReduceJob, NotFinite, Selection, one_in_each, only, scramble, selected
+from ..passes.local import Passes
 from ..plan.memory import MOMENT_COLUMN_BYTES
 from .moments import Moments, MomentSums
 
@@ -140,3 +141,27 @@ class SamplePartsJob(SampleJob):
 
     def merge(self, results: Sequence[list[Sample]]) -> list[Sample]:
         return [sample for samples in results for sample in samples]
+
+
+class RowsAt(MapReduceJob):
+    """Gives the rows with these numbers. `rows` puts its result in their order."""
+
+    def __init__(self, numbers: Array):
+        self._numbers, self._places = np.unique(numbers, return_inverse=True)
+
+    def start(self) -> list[tuple[int, Chunk]]:
+        return []
+
+    def add(self, sums: list[tuple[int, Chunk]], chunk: Chunk) -> None:
+        first, last = self._numbers.searchsorted((chunk.start, chunk.start + chunk.n_rows))
+        if first < last:
+            sums.append((chunk.start, chunk.take(self._numbers[first:last] - chunk.start)))
+
+    def rows(self, parts: list[tuple[int, Chunk]]) -> Chunk:
+        return concatenate([rows for _, rows in sorted(parts, key=lambda part: part[0])]).take(self._places)
+
+
+def rows_at(passes: Passes, numbers: Array) -> Chunk:
+    """It takes a pass."""
+    job = RowsAt(numbers)
+    return job.rows(passes.run([job])[0])

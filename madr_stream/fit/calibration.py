@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from ..automatic.choice import Choice
 from ..data.chunk import Array, Chunk
 from ..errors import DataError
 from ..features.mapping import FeatureMap
@@ -15,10 +18,9 @@ from ..model.model import Band, Model
 from ..objective import Loss
 from ..passes.jobs import MapReduceJob, one_in_each, scramble
 from ..passes.local import Passes
-from ..plan.planner import SolverSettings
-from ..solvers.problem import Problem
-from ..solvers.state import SolverState
-from .loop import solve
+from ..plan.planner import SolverSettings, plan_solver
+from ..solvers.design import one_or_all
+from .joint import solve_jointly
 from .prepare import Prepared
 from .units import in_user_units
 
@@ -61,11 +63,11 @@ def fewest_held(coverage: float) -> int:
     return math.ceil(coverage / (1 - coverage) - 1e-9)
 
 
-def calibrated(model: Model, floor: float, hold_out: HoldOut, coverage: float, passes: Passes) -> Band:
+def calibrated(model: Model, floor: Any, hold_out: HoldOut, coverage: float, passes: Passes) -> Band:
     """The model's band, given this floor and then scaled."""
     band = replace(model.band, floor=floor, level=coverage)
     found = passes.run([_HeldScores(replace(model, band=band), hold_out)])[0][0]
-    scores, weights, keys = found[:, found[1] > 0]
+    weights, keys, *scores = found[:, found[0] > 0]
     n_distinct = len(np.unique(keys))
     if n_distinct < fewest_held(coverage):
         raise DataError(
@@ -73,69 +75,74 @@ def calibrated(model: Model, floor: float, hold_out: HoldOut, coverage: float, p
             f"above zero, but there are {n_distinct:,}"
         )
     # The row to come counts as one more, of average weight, that may score highest.
-    order = np.argsort(scores)
     wanted = coverage * weights.sum() * (1 + 1 / n_distinct) * (1 - 1e-12)
-    rank = min(int(np.searchsorted(np.cumsum(weights[order]), wanted)), len(order) - 1)
-    return replace(band, factor=float(scores[order[rank]]))
+
+    def factor(own: Array) -> float:
+        order = np.argsort(own)
+        return own[order[min(int(np.searchsorted(np.cumsum(weights[order]), wanted)), len(order) - 1)]]
+
+    return replace(band, factor=one_or_all(np.array(list(map(factor, scores)))))
 
 
 @dataclass(frozen=True, eq=False)
 class _HeldScores(MapReduceJob):
-    """For each held-out row, the factor at which the band would just reach it, its weight and its key."""
+    """For each held-out row: its weight, its key, and the factor at which each band would just reach it."""
 
     model: Model
     hold_out: HoldOut
 
     def start(self) -> list[Array]:
-        return [np.empty((3, 0))]
+        return [np.empty((2 + self.model.n_targets, 0))]
 
     def add(self, sums: list[Array], chunk: Chunk) -> None:
         keys = chunk.row_keys()
         held = chunk.take(rows := np.flatnonzero(~self.hold_out(keys)))
         assert held.y is not None
         if held.n_rows:
-            prediction, lower, upper = self.model.predict_chunk(held, interval=True).T
+            prediction, lower, upper = np.moveaxis(self.model.predict_chunk(held, interval=True), -1, 0)
             error = held.y - prediction
             reach = np.where(error > 0, upper - prediction, prediction - lower)
             # Without slack, rounding could leave out every copy of the row that sets the factor.
             slack = ROUNDING * (np.abs(held.y) + np.abs(prediction))
             scores = (np.abs(error) + slack) / np.maximum(reach - slack, self.model.band.floor)
-            sums.append(np.array([scores, held.row_weights(), keys[rows]]))
+            sums.append(np.vstack([held.row_weights(), keys[rows], scores.T]))
 
     def merge(self, results: Sequence[list[Array]]) -> list[Array]:
         return [np.concatenate([part for parts in results for part in parts], axis=1)]
 
 
-def typical_reach(model: Model, sample: Chunk) -> float:
-    _, lower, upper = model.predict_chunk(replace(sample, dropped=None), interval=True).T
-    return float(np.average(upper - lower, weights=sample.weights) / 2)
+def typical_reach(model: Model, sample: Chunk) -> Any:
+    _, lower, upper = np.moveaxis(model.predict_chunk(replace(sample, dropped=None), interval=True), -1, 0)
+    return one_or_all(np.atleast_1d(np.average(upper - lower, axis=0, weights=sample.weights) / 2))
 
 
-def band_of_residuals(
-    prepared: Prepared, problem: Problem, state: SolverState, solver: SolverSettings
-) -> Band:
-    """A width that follows the input: the ridge regression of the residuals' sizes on the same features."""
-    design = problem.design
-    assert state.theta is not None
-    coef, intercept = design.scaling.to_stored(state.theta[problem.function])
+def band_of_residuals(prepared: Prepared, function: Array, solver: SolverSettings) -> Band:
+    """A width that follows the input: the ridge regression of the residuals' sizes on the same features.
+
+    `function` is the prediction's (w, b), or has a row of it for each target.
+    """
+    design = prepared.designs[0]
+    coef, intercept = design.scaling.to_stored(function)
     y_scale, y_centre = design.scaling.y_scale, design.scaling.y_centre
-    sizes = partial(_residual_sizes, design.features, coef[None] * y_scale, intercept * y_scale + y_centre)
+    sizes = partial(_residual_sizes, design.features, coef.T * y_scale, intercept * y_scale + y_centre)
     passes = prepared.passes.viewed(sizes)
-    target = passes.run([MomentsJob(passes.n_features, design.selection)])[0][1]
-    scale = float(np.sqrt(target.variance[0])) or 1.0
-    gram = design.gram and replace(design.gram, cross=np.zeros(design.size))
-    scaling = replace(design.scaling, y_centre=float(target.mean[0]), y_scale=scale)
+    target = passes.run([MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)])[0][1]
+    deviation = np.sqrt(target.variance)
+    gram = design.gram and replace(design.gram, cross=np.zeros_like(design.gram.cross))
+    scaling = replace(
+        design.scaling, y_centre=one_or_all(target.mean), y_scale=one_or_all(deviation + (deviation == 0))
+    )
     design = replace(design, scaling=scaling, target=target, sample=sizes(design.sample), gram=gram)
     # Sizes are noisy, so the ridge is stronger than a fit of the target would want.
-    ridge, fitted = Loss(curvature=0.1, mean_curvature=0.1, above=0.0, below=0.0), SolverState()
-    problem = Problem(design, ridge)
-    if design.falkon:  # its rows have the old target, so they give no first guess
-        fitted.theta = problem.zeros()
-    solve(passes, [problem], [fitted], replace(solver, tol=1e-3))
-    width = in_user_units(prepared, design, np.asarray(fitted.theta))
-    return Band(half_gap=width)
+    ridge, solver = Loss(curvature=0.1, mean_curvature=0.1, above=0.0, below=0.0), replace(solver, tol=1e-3)
+    # Falkon's rows have the old target, so they give no first guess.
+    first = np.zeros(design.size + 1) if design.falkon else None
+    plan = plan_solver(design.shape, ridge, solver, passes.resources, 1, first is not None, gram is not None)
+    fitted = solve_jointly(passes, design, ridge, Choice(), lambda _: plan, lambda _: copy(first), from_sums=False)
+    return Band(half_gap=in_user_units(prepared, design, fitted.functions.reshape(function.shape)))
 
 
-def _residual_sizes(features: FeatureMap, coefs: Array, intercept: float, chunk: Chunk) -> Chunk:
-    """The chunk with |residual| for its target, in the user's units."""
-    return replace(chunk, y=np.abs(chunk.y - features.rows(chunk).times(coefs)[0] - intercept))
+def _residual_sizes(features: FeatureMap, coef: Array, intercept: Any, chunk: Chunk) -> Chunk:
+    """The chunk with |residual| for its target, in the user's units. Several targets have a column each."""
+    products = features.rows(chunk).times(coef[None])[0] if coef.ndim == 1 else features.times(chunk, coef)
+    return replace(chunk, y=np.abs(chunk.y - products - intercept))

@@ -43,7 +43,9 @@ class DataStatistics:
         return self.sample + self.tails if self.tails else self.sample
 
     def keys(self, seed: int) -> RowKeys:
-        return RowKeys(*self.moments[0], self.sample.rows, seed, order=self.order)
+        """Of several targets, the first tells copies apart."""
+        (columns, target), rows = self.moments[0], self.sample.rows.with_targets([0])
+        return RowKeys(columns, target.take([0]), rows, seed, order=self.order)
 
 
 def gather_statistics(
@@ -58,9 +60,9 @@ def gather_statistics(
 
     With `partition`, each row is in one of the selections, and is read for that one alone.
     """
-    memory.require_statistics_memory(settings.shape(passes.shape), passes.resources)
+    memory.require_statistics_memory(settings.shape(passes.shape).without_further_targets(), passes.resources)
     sampler = sample_job(passes, settings, selections[0] if len(selections) == 1 else None)
-    jobs = [MomentsJob(passes.n_features, each, partition, with_reach) for each in selections]
+    jobs = [MomentsJob(passes.n_features, each, partition, with_reach, passes.shape.n_targets) for each in selections]
     samples, *results = passes.run([sampler, *jobs, *others])
     moments = results[: len(selections)]
     if not all(target.weight for _, target in moments):
@@ -71,9 +73,10 @@ def gather_statistics(
 
 def sample_job(passes: Passes, settings: FeatureSettings, selection: Selection | None = None) -> SampleJob:
     shape = settings.shape(passes.shape)
-    size = memory.sample_rows(shape, passes.resources)
+    size = memory.sample_rows(shape.without_further_targets(), passes.resources)
+    row_bytes = shape.row_bytes - shape.further_bytes + 8 * (shape.n_targets - 1)
     # With weights, every lane may find a whole sample's worth of candidates.
-    lane_bytes = 4 * size * shape.row_bytes * passes.dataset.has_weights
+    lane_bytes = 4 * size * row_bytes * passes.dataset.has_weights
     return SampleJob(size, passes.n_rows, settings.seed, selection, lane_bytes)
 
 

@@ -1,6 +1,7 @@
 """A fit's kernel, from the settings and the statistics pass: its metric and its landmarks."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,11 +13,39 @@ from ..features.kernels import Kernel
 from ..features.landmarks import MOST_CLUSTERED_VALUES, choose_landmarks, remote_rows
 from ..features.mapping import FeatureMap
 from ..features.scaling import Scaling
-from ..features.statistics import Sample
-from .data_statistics import DataStatistics
+from ..features.statistics import Sample, rows_at
+from ..passes.local import Passes
+from ..plan.planner import Plan
+from .data_statistics import DataStatistics, with_tails
 from .settings import FeatureSettings
 
 REMOTE_SHARE = 0.15  # of the landmarks
+
+
+@dataclass(frozen=True)
+class SharedKernel:
+    """One for all groups of targets. With the same plans, they all keep the same landmarks."""
+
+    features: FeatureMap
+    origins: Array  # the numbers of the rows that the landmarks came from
+    n_remote: int  # the last so many of them
+    plan_of_rank: Callable[[int], Plan]
+
+    @classmethod
+    def choose(
+        cls, passes: Passes, statistics: DataStatistics, settings: FeatureSettings, plan_of_rank: Callable[[int], Plan]
+    ) -> "SharedKernel":
+        features, statistics = FeatureMap.of(statistics.moments[0][0]), with_tails(passes, statistics, settings)
+        kernel, origins, remote = kernel_and_origins(statistics, settings, features, passes.resources.threads)
+        return cls(replace(features, kernel=kernel), origins.numbers, len(remote.numbers) if remote else 0, plan_of_rank)
+
+    def with_origins(self, passes: Passes, statistics: DataStatistics) -> tuple[Kernel, Sample, Sample | None]:
+        """As `kernel_and_origins`, with these passes' targets and weights."""
+        assert self.features.kernel is not None
+        count = len(self.origins)
+        origins = Sample(rows_at(passes, self.origins), self.origins, np.ones(count), statistics.sample.threshold)
+        remote = origins.take(np.arange(count - self.n_remote, count)) if self.n_remote else None
+        return self.features.kernel, origins, remote
 
 
 def scale_gamma(statistics: DataStatistics, settings: FeatureSettings) -> float:

@@ -23,10 +23,10 @@ from ..passes.jobs import Selection, selected
 from ..passes.local import Passes
 from ..plan import memory
 from ..plan.planner import FalkonPlan, Plan, kernel_cache
-from ..solvers.design import Design
+from ..solvers.design import HELD_SAMPLE_VALUES, Design
 from ..solvers.falkon import Falkon
 from .data_statistics import DataStatistics, with_tails
-from .kernel_choice import kernel_and_origins
+from .kernel_choice import SharedKernel, kernel_and_origins
 from .settings import FeatureSettings
 
 CACHED_SAMPLE_VALUES = 1 << 20  # of the sample of cached kernel values
@@ -57,6 +57,7 @@ def prepare(
     exits: ExitStack,
     plan_of_rank: Callable[[int], Plan] | None = None,
     on_stage: Callable[[str], None] = lambda _: None,
+    shared: SharedKernel | None = None,
 ) -> Prepared:
     """`exits` takes over what is opened to hold kernel features.
 
@@ -65,9 +66,14 @@ def prepare(
     features = FeatureMap.of(statistics.moments[0][0])
     if settings.kernel == "linear":
         return prepare_linear(passes, statistics, settings, features)
-    on_stage("learning the metric" if settings.learns_metric else "choosing landmarks")
-    statistics, threads, prepared = with_tails(passes, statistics, settings), passes.resources.threads, None
-    kernel, origins, remote = kernel_and_origins(statistics, settings, features, threads)
+    threads, prepared = passes.resources.threads, None
+    if shared:
+        features, plan_of_rank = shared.features, shared.plan_of_rank
+        kernel, origins, remote = shared.with_origins(passes, statistics)
+    else:
+        on_stage("learning the metric" if settings.learns_metric else "choosing landmarks")
+        statistics = with_tails(passes, statistics, settings)
+        kernel, origins, remote = kernel_and_origins(statistics, settings, features, threads)
     on_stage("factorising the landmarks")
     if plan_of_rank and plan_of_rank(0).falkon:
         kept, factor = kernel.factor_in_panels(threads)
@@ -79,7 +85,7 @@ def prepare(
             )
         del factor
     prepared = prepared or _prepare_kernel(
-        passes, statistics, settings, replace(features, kernel=kernel), exits
+        passes, statistics, settings, replace(features, kernel=kernel), origins, exits
     )
     for design in prepared.designs:
         design.shape, design.landmark_rows = replace(design.shape, of_kernel=True), origins.numbers
@@ -152,6 +158,7 @@ def _prepare_kernel(
     statistics: DataStatistics,
     settings: FeatureSettings,
     features: FeatureMap,
+    origins: Sample,
     exits: ExitStack,
 ) -> Prepared:
     shape, threads = settings.shape(passes.shape), passes.resources.threads
@@ -163,13 +170,16 @@ def _prepare_kernel(
     cache = kernel_cache(shape, passes.resources)
     whitened = cache == "whitened"
     has_all = sample.rows.n_rows == passes.n_rows < FEWEST_ROWS_PER_MEAN * len(order)
-    has_all &= len(order) == shape.n_landmarks
+    has_all &= len(order) == shape.n_landmarks and np.array_equal(origins.numbers, sample.numbers[: len(order)])
     plain = Scaling(np.zeros(size), np.ones(size))
     whitening = plain if whitened and has_all else Scaling.whitening(factor, threads)
     scaling = plain if whitened else whitening
     scalings = [scaling.with_target(settings.scale, target) for _, target in statistics.moments]
     columns: list[Moments | None] = [None] * len(scalings)
     if cache is None:
+        if shape.n_targets > 1:  # so that the design can hold its kernel values
+            sample = sample.take(np.arange(min(max(HELD_SAMPLE_VALUES // size, 512), sample.rows.n_rows)))
+            statistics = replace(statistics, sample=sample)
         designs = _designs(passes, features, statistics, scalings, columns, settings)
         return Prepared(passes, designs, features, None, keys, sample.rows)
     if whitened and has_all:
@@ -192,7 +202,7 @@ def _prepare_kernel(
     else:
         sample = Sample(cached.take(numbers), numbers, priorities, sample.threshold)
     if whitened:
-        jobs = [MomentsJob(size, each) for each in statistics.selections]
+        jobs = [MomentsJob(size, each, n_targets=shape.n_targets) for each in statistics.selections]
         columns = [moments[0] for moments in passes.run(jobs)]
     statistics = replace(statistics, sample=sample)
     designs = _designs(passes, FeatureMap(), statistics, scalings, columns, settings)
@@ -233,7 +243,8 @@ def _features_of_sample(
 
 
 def _all_features(passes: Passes, features: FeatureMap, size: int, whitener: Array | None) -> Chunk:
-    cached = Chunk.dense(np.empty((passes.n_rows, size)), np.empty(passes.n_rows), np.empty(passes.n_rows))
+    y = np.empty(passes.n_rows if passes.shape.n_targets == 1 else (passes.n_rows, passes.shape.n_targets))
+    cached = Chunk.dense(np.empty((passes.n_rows, size)), y, np.empty(passes.n_rows))
     assert features.kernel is not None
 
     def fill(chunk: Chunk) -> None:

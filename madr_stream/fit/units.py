@@ -3,20 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.linalg import blas
 
+from ..automatic.choice import Choice
 from ..data import Schema
-from ..data.chunk import Array
+from ..data.chunk import Array, Chunk
 from ..features.mapping import FeatureMap
+from ..linalg import solve_transposed
 from ..model.model import Band, Linear, Model, Summary
+from ..model.targets import with_figures
 from ..objective import Loss, best_shift
-from ..solvers.design import Design
+from ..solvers.design import Design, one_or_all
 from ..solvers.problem import Problem
 from ..solvers.state import SolverState, Stop
+from ..system.threads import in_parallel
 from .prepare import Prepared
 from .settings import FitSettings
+
+if TYPE_CHECKING:
+    from .joint import Solutions
+
+TUBES_AT_ONCE = 64
 
 
 def make_problem(design: Design, loss: Loss) -> Problem:
@@ -74,15 +83,42 @@ def assemble(
     return Model(settings.kind, settings.parameters, schema, features, linear(prediction), band, summary)
 
 
+def assemble_jointly(
+    settings: FitSettings, schema: Schema, prepared: Prepared, choice: Choice, solutions: "Solutions", n_skipped: int
+) -> Model:
+    """`assemble` for several targets. The choice has not been applied to the settings."""
+    design, count = prepared.designs[0], len(solutions.functions)
+    epsilons = solutions.epsilons * design.scaling.y_scale
+    unlearned = np.flatnonzero(np.isnan(epsilons))
+    epsilons[unlearned] = settings.losses[0].epsilon
+    if settings.parameters.get("epsilon") is None and settings.level:
+        epsilons[unlearned] = _tubes_of_sample(design, solutions.functions, unlearned, 1 - settings.level)
+    figures = {"epsilon": epsilons, "passes": solutions.passes, "strength": choice.strength, "tube": choice.tube}
+    figures |= {"rows": design.n_rows - n_skipped, "skipped": n_skipped, **settings.terms_under(choice)}
+    if not np.isnan(solutions.objectives).any():
+        figures |= {"objective": solutions.objectives, "duality_gap": solutions.gaps, "converged": solutions.converged}
+    stop = Stop.CERTIFIED if solutions.converged.all() else solutions.stop
+    chosen: dict[str, float | str] = {"outliers": "skip" if settings.skips_wild else "keep"}
+    summary = Summary(0, 0, methods=tuple(solutions.methods), stop=stop and stop.value, chosen=chosen)
+    band = Band(below=Linear(None, epsilons), above=Linear(None, epsilons), level=settings.level)
+    features = prepared.features if prepared.features.kernel else FeatureMap()
+    prediction = in_user_units(prepared, design, solutions.functions)
+    model = Model(settings.kind, settings.parameters, schema, features, prediction, band, summary)
+    return with_figures(model, {name: np.broadcast_to(each, count).copy() for name, each in figures.items()})
+
+
 def in_user_units(prepared: Prepared, design: Design, function: Array, centred: bool = True) -> Linear:
-    """(w, b) as a function of the user's columns, or of kernel values. A width has no `centred` target."""
+    """(w, b), or a row of it for each target, as a function of the user's columns or of kernel values.
+
+    A width has no `centred` target.
+    """
     scaling, offsets = design.scaling, prepared.features.offsets
-    coef, intercept = scaling.to_stored(function * scaling.y_scale)
+    coef, intercept = scaling.to_stored((function.T * scaling.y_scale).T)
     if prepared.factor is not None:
-        coef = blas.dtrsv(prepared.factor.T, coef)
+        coef = solve_transposed(prepared.factor, coef)
     elif offsets is not None and prepared.features.kernel is None:
         intercept -= coef @ offsets
-    return Linear(coef, float(intercept + scaling.y_centre * centred))
+    return Linear(coef, one_or_all(np.atleast_1d(intercept + scaling.y_centre * centred)))
 
 
 def warm_start(model: Model | None, prepared: Prepared, problem: Problem) -> Array | None:
@@ -119,3 +155,27 @@ def _tube_of_sample(problem: Problem, theta: Array, outside: float) -> float:
     design = problem.design
     sizes = np.abs(problem.on_sample(theta)[0])
     return best_shift(sizes, design.sample_weights, outside * design.weight) * design.scaling.y_scale
+
+
+def _tubes_of_sample(design: Design, functions: Array, numbers: Array, outside: float) -> Array:
+    """`_tube_of_sample` for these of several targets."""
+    if not len(numbers):
+        return np.zeros(0)
+    scaling, weights, y = design.scaling, design.sample_weights, np.asarray(design.sample.y)
+    sample, features = design.sample, design.features
+    if features.kernel is not None and len(numbers) > TUBES_AT_ONCE and not design.falkon:
+        sample, features = Chunk.dense(design.sample_rows.dense()), FeatureMap()
+
+    def tubes(some: Array) -> Array:
+        coefs, intercepts = scaling.to_stored(functions[some] * scaling.y_scale[some, None])
+        sizes = features.times(sample, coefs.T)
+        sizes -= y.take(some, axis=1)
+        sizes += intercepts + scaling.y_centre[some]
+        sizes = np.abs(sizes.T, order="C")
+        if weights.min() < weights.max():
+            return np.array([best_shift(each, weights, outside * design.weight) for each in sizes])
+        sizes.partition(place := max(len(weights) - 1 - int(outside * len(weights)), 0))
+        return sizes[:, place].copy()
+
+    parts = np.array_split(numbers, -(-len(numbers) // TUBES_AT_ONCE))
+    return np.concatenate(in_parallel([partial(tubes, part) for part in parts], design.threads))

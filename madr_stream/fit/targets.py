@@ -1,0 +1,67 @@
+"""A fit of several targets: one kernel for all, a fit of each group, and one model of those."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from ..automatic.wild import WildRows
+from ..data import Schema
+from ..model.model import Model
+from ..model.targets import joined, of_target
+from ..passes.local import Passes
+from ..plan.planner import Plan, make_plan
+from ..plan.targets import require_room_for_models, targets_in_group
+from ..progress import Monitor
+from .calibration import HoldOut
+from .groups import Group, in_groups, judging_targets
+from .kernel_choice import SharedKernel
+from .screening import screen
+from .settings import FitSettings
+
+
+def fit_targets(
+    passes: Passes,
+    schema: Schema,
+    settings: FitSettings,
+    monitor: Monitor,
+    start: Model | None,
+    on_wild: Callable[[WildRows], None] | None,
+    fit_group: Callable[..., Model],
+) -> Model:
+    shape, resources, hold_out = settings.features.shape(passes.shape), passes.resources, None
+    require_room_for_models(shape, resources, settings.coverage is not None)
+    if settings.coverage is not None:
+        hold_out = HoldOut.of(passes.n_rows, settings.coverage, settings.features.seed)
+
+    @cache
+    def plan_of_rank(rank: int) -> Plan:
+        return make_plan(shape, settings.losses, settings.solver, resources, rank=rank)
+
+    most = targets_in_group(shape, resources, plan_of_rank(0), shape.n_rows // hold_out.stride if hold_out else 0)
+    kernel = None
+    if settings.features.has_landmarks:
+        monitor.stage("learning the metric" if settings.features.learns_metric else "choosing landmarks")
+        judged = screen(judging_targets(passes), settings, hold_out, splits=hold_out is not None, for_any=True)
+        kernel = SharedKernel.choose(judged.passes, judged.statistics, settings.features, plan_of_rank)
+        del judged
+    start = start if start and start.n_targets == shape.n_targets else None
+    found: list[tuple[WildRows, int]] = []
+
+    def fit(group: Group) -> Model:
+        def note(wild: WildRows) -> None:
+            own = wild.column - passes.n_features
+            column = wild.column if own < 0 else passes.n_features + int(group.numbers[own])
+            found.append((replace(wild, column=column), len(group.numbers)))
+
+        def start_of(number: int) -> Model | None:
+            return start and of_target(start, int(group.numbers[number]))
+
+        return fit_group(group.passes, start_of=start_of, on_wild=note, kernel=kernel, n_lacking=group.n_lacking)
+
+    model = joined([(group.numbers, each) for group, each in in_groups(passes, schema, most, fit)])
+    if found and on_wild:
+        first, count = found[int(np.argmax([wild.count for wild, _ in found]))]
+        on_wild(replace(first, n_targets=count, n_other_targets=sum(each for _, each in found) - count))
+    return model
