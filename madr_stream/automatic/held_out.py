@@ -11,11 +11,12 @@ import numpy as np
 
 from ..data.chunk import Array, Chunk
 from ..features.mapping import FeatureMap
+from ..features.moments import one_or_all
 from ..features.statistics import MomentsJob
 from ..passes.jobs import MapReduceJob, Selection, scramble, selected
 from ..passes.local import Passes
 from ..plan import costs
-from ..solvers.design import Design, one_or_all
+from ..solvers.design import Design
 from .copies import RowKeys
 from .iterative import IterativePath
 from .ridge import Ridge
@@ -81,9 +82,8 @@ class HeldOutPath(IterativePath):
     def _scored(self, penalty: float, coef: Array, mean_square: Any) -> Ridge:
         design, scaling = self._design, self._design.scaling
         functions = np.column_stack([np.atleast_2d(coef), np.atleast_1d(design.y_mean - coef @ design.mean[:-1])])
-        stored, intercepts = zip(*map(scaling.to_stored, functions), strict=True)
-        columns = np.transpose(stored) * scaling.y_scale
-        intercept = np.array(intercepts) * scaling.y_scale + scaling.y_centre
+        stored, intercepts = scaling.to_stored(functions)
+        columns, intercept = stored.T * scaling.y_scale, intercepts * scaling.y_scale + scaling.y_centre
         cost = self._split.share * costs.row_ns(design.shape)
         sums = self._all.run([_Errors(self._split, design.features, design.selection, columns, intercept, cost)])[0]
         error = (one_or_all(sums[1:]) / sums[0] / scaling.y_scale**2 if sums[0] else mean_square) + self._floor

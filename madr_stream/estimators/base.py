@@ -25,6 +25,7 @@ from ..model.importance import importances
 from ..model.log_target import balanced
 from ..model.metrics import Scoring
 from ..model.model import Model
+from ..model.targets import loss_weights, of_target, require_one_target, target_names
 from ..objective import Loss
 from ..passes.cluster import open_data
 from ..plan.planner import Plan, SolverSettings
@@ -74,6 +75,9 @@ _FITTED = frozenset(
 class Estimator(Regressor):
     """A subclass adds the parameters of its loss.
 
+    With several targets, `coef_` has a row for each, and `intercept_`, `epsilon_`, `objective_`,
+    `duality_gap_` and the loss's weights have an entry for each. `converged_` speaks for all.
+
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,)
@@ -107,6 +111,8 @@ class Estimator(Regressor):
         The number of columns, before any encoding.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names. Absent if the data had none.
+    target_names_ : ndarray of shape (n_targets,)
+        The names of several targets, which are y0, y1, ... if the data had none. Absent with one.
     model_ : object
         The fitted state, which `save` writes. Its contents are internal.
     kind : str
@@ -182,8 +188,8 @@ class Estimator(Regressor):
         ----------
         X : array, sparse matrix, data frame, path, list of paths, Dataset or iterable of chunks
             The training rows. A chunk is (X, y) or (X, y, weights).
-        y : array of shape (n_rows,), optional
-            The target, unless X brings its own.
+        y : array of shape (n_rows,) or (n_rows, n_targets), optional
+            The target, unless X brings its own. Only `MADRRegressor` takes several.
         sample_weight : array of shape (n_rows,) or float, optional
             The rows' weights. A weight of 2 counts as two copies of the row.
         client : dask.distributed.Client, optional
@@ -241,6 +247,7 @@ class Estimator(Regressor):
         stream, fitted = self._stream, vars(self).get("model_")
         known = stream or fitted
         chunk, schema = as_chunk(X, y, sample_weight, known and known.schema)
+        require_one_target(max(chunk.n_targets, fitted.n_targets if fitted else 1), "partial_fit", "use fit")
         given = dict(stream.settings.parameters) if stream else {}
         given.pop("random_state", None)  # a stream keeps its first seed
         if not known and schema.encoder and self.kernel != "linear":
@@ -267,8 +274,7 @@ class Estimator(Regressor):
     def _fit_dataset(
         self, dataset: Dataset, monitor: Monitor, plan: Plan | None = None, rows: TrainingRows = ALL_ROWS
     ) -> Self:
-        if dataset.n_targets > 1:
-            raise DataError("there must be one number for each row of the target")
+        self._require_suits(dataset.n_targets)
         if self.kernel == "auto":
             from .kinds import fit_best_kind
 
@@ -302,6 +308,16 @@ class Estimator(Regressor):
             replace(model, summary=replace(model.summary, rows=model.summary.rows - rows.n_held))
         )
 
+    def _require_suits(self, n_targets: int) -> None:
+        if not self._TAKES_MANY_TARGETS:
+            require_one_target(n_targets, type(self).__name__, "use MADRRegressor (--model madr), or fit each by itself")
+        if self.kernel in ("spline", "auto"):
+            require_one_target(n_targets, f'kernel="{self.kernel}"', "use another kernel, or fit each by itself")
+        if self.log_target:
+            require_one_target(n_targets, "log_target", "take the logarithms yourself, or fit each by itself")
+        if self.checkpoint is not None:
+            require_one_target(n_targets, "checkpoint", "leave it out")
+
     def _adopt(self, model: Model) -> Self:
         """Take this as the fitted model, and set the fitted attributes."""
         self._reset(model.schema)
@@ -321,7 +337,7 @@ class Estimator(Regressor):
 
         Returns
         -------
-        ndarray of shape (n_rows,)
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
             The predictions, as float64 and in row order.
         """
         return self._predict(X, False, client)
@@ -338,7 +354,7 @@ class Estimator(Regressor):
 
         Returns
         -------
-        ndarray of shape (n_rows, 2)
+        ndarray of shape (n_rows, 2) or (n_rows, n_targets, 2)
             The lower and the upper bound of each row.
         """
         return self._predict(X, True, client)
@@ -358,7 +374,8 @@ class Estimator(Regressor):
         Yields
         ------
         ndarray of shape (n,) or (n, 2)
-            One for each chunk of an iterable, or for each run of rows of other input.
+            One for each chunk of an iterable, or for each run of rows of other input. Several targets are a
+            further axis, as in `predict_interval`.
         """
         return predict_lazily(self._fitted_model(), self._resources(), X, interval, client)
 
@@ -382,7 +399,8 @@ class Estimator(Regressor):
         -------
         dict
             The scores that `madr-stream evaluate` prints, such as "rmse", "mae" and "r2". If a table had any,
-            also the cells that were "filled" and those with "new_levels", by column.
+            also the cells that were "filled" and those with "new_levels", by column. Several targets' scores
+            are averaged, and "targets" has each one's own, by name.
         """
         scoring = Scoring(self._fitted_model())
         with passes_for(scoring.model, self._resources(), X, y, sample_weight, True, client) as passes:
@@ -405,7 +423,7 @@ class Estimator(Regressor):
         Returns
         -------
         float
-            R squared.
+            R squared, or its mean over several targets.
         """
         return self.evaluate(X, y, sample_weight, client=client)["r2"]
 
@@ -557,11 +575,17 @@ class Estimator(Regressor):
 
     def _set_model(self, model: Model) -> None:
         summary = model.summary
-        self.objective_, self.duality_gap_ = summary.objective, summary.duality_gap
-        self.epsilon_, self.converged_, self.n_passes_ = summary.epsilon, summary.converged, summary.passes
+        self.objective_: Any = summary.objective
+        self.duality_gap_: Any = summary.duality_gap
+        self.epsilon_: Any = summary.epsilon
+        self.converged_, self.n_passes_ = summary.converged, summary.passes
         self.n_skipped_ = summary.skipped
+        if figures := model.by_target:
+            self.objective_, self.duality_gap_ = figures.get("objective"), figures.get("duality_gap")
+            self.epsilon_ = figures["epsilon"]
+            self.target_names_ = np.array(target_names(model.schema, model.n_targets), object)
         chosen = summary.chosen or {**self._terms(model.parameters), "outliers": "keep"}
-        vars(self).update({f"{name}_": value for name, value in chosen.items()})
+        vars(self).update({f"{name}_": value for name, value in (chosen | loss_weights(model)).items()})
         self.kernel_ = model.kernel_name
         if model.is_linear:
             self.coef_, self.intercept_ = model.prediction.coef, model.prediction.intercept
@@ -577,6 +601,11 @@ def _warn_if_not_converged(model: Model) -> None:
 
 def shortfall(model: Model) -> str:
     """What to tell the user of a fit that did not converge."""
+    if model.by_target:
+        names, short = target_names(model.schema, model.n_targets), np.flatnonzero(~model.by_target["converged"])
+        worst = int(short[model.by_target["duality_gap"][short].argmax()])
+        others = f" (the worst of {len(short):,} that fell short)" * (len(short) > 1)
+        return f"for the target {names[worst]!r}{others}, {shortfall(of_target(model, worst))}"
     summary, tol = model.summary, model.parameters["tol"]
     stopped = f"the fit stopped after {summary.passes} passes with a duality gap of {summary.duality_gap:.2g}"
     if summary.duality_gap is not None and summary.duality_gap <= tol:

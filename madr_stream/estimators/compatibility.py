@@ -52,6 +52,8 @@ def _request_setter(method: str) -> Callable[..., Any]:
 class Regressor:
     """The parameters are the dataclass fields of a subclass."""
 
+    _TAKES_MANY_TARGETS = False
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the parameters.
 
@@ -94,7 +96,7 @@ class Regressor:
 
         return Tags(
             estimator_type="regressor",
-            target_tags=TargetTags(required=True),
+            target_tags=TargetTags(required=True, multi_output=self._TAKES_MANY_TARGETS),
             regressor_tags=RegressorTags(),
             input_tags=InputTags(sparse=True),
         )

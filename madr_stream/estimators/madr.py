@@ -6,6 +6,7 @@ from typing import Any
 from ..errors import ParameterError
 from ..fit.settings import FitSettings
 from ..model.model import Model
+from ..model.targets import require_one_target
 from ..objective import Loss
 from ..passes.local import Passes
 from .base import Estimator
@@ -34,6 +35,7 @@ class MADRRegressor(Estimator):
     """
 
     kind = "madr"
+    _TAKES_MANY_TARGETS = True
     _USUAL = {"C": 1.0, "lambda1": 0.5, "lambda2": 0.5}
 
     C: float | None = parameter(
@@ -95,6 +97,7 @@ def left_out_scores(passes: Passes, model: Model) -> dict[str, float | None]:
     """`passes` are over the model's training rows."""
     from ..search.leave_one_out import leave_one_out
 
+    require_one_target(max(model.n_targets, passes.shape.n_targets), "leave-one-out", "use cross-validation")
     if model.link:
         raise ParameterError(
             "leave-one-out has no figures in the units of a --log-target model; score it on other rows"

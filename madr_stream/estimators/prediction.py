@@ -48,7 +48,7 @@ def predict_few(model: Model, X: Any, interval: bool) -> Array | None:
     if is_row(X):
         try:
             row = model.read_row(X)
-            return None if row is None else _shaped(model.predict_chunk(row, interval))
+            return None if row is None else _shaped(model.predict_chunk(row, interval), interval)
         except NotFinite:
             return None
     if isinstance(X, list) and 0 < len(X) < 64 and isinstance(X[0], list) and not is_stream(X):
@@ -62,7 +62,7 @@ def predict_few(model: Model, X: Any, interval: bool) -> Array | None:
     if n_rows and n_values + n_rows * (4 + model.row_cost) < 2 * SHORTEST_SHARE_NS:
         with suppress(NotFinite, NotPlain):  # the full pass then reports on the rows
             chunk = as_chunk(X, schema=schema, only_plain=n_rows >= FEWEST_JUDGED)[0]
-            return _shaped(model.predict_chunk(chunk, interval))
+            return _shaped(model.predict_chunk(chunk, interval), interval)
     return None
 
 
@@ -73,11 +73,11 @@ def predict_all(model: Model, resources: Resources, X: Any, interval: bool, clie
             strict = replace(model, schema=replace(model.schema, fills=None))
             return predict_all(strict, resources, X, interval, client)
     with passes_for(model, resources, X, client=client) as passes:
-        result, start = np.empty((passes.n_rows, 2) if interval else passes.n_rows), 0
+        result, start = _room(model, passes.n_rows, interval), 0
         for part in model.predict_chunks(passes, interval):
             rows, start = result[start : start + len(part)], start + len(part)
             if interval:  # by column, since NumPy is slow to copy rows of length 2
-                rows[:, 0], rows[:, 1] = part[:, 1], part[:, 2]
+                rows[..., 0], rows[..., 1] = part[..., 1], part[..., 2]
             else:
                 rows[:] = part
     return result
@@ -88,13 +88,13 @@ def predict_lazily(
 ) -> Iterator[Array]:
     if client or not is_stream(X):
         with passes_for(model, resources, X, client=client) as passes:
-            yield from map(_shaped, model.predict_chunks(passes, interval))
+            yield from (_shaped(part, interval) for part in model.predict_chunks(passes, interval))
         return
     for number, item in enumerate(X() if callable(X) else X):
         rows = item[0] if isinstance(item, tuple | list) and is_stream(item) else item
         try:
             if is_empty(rows):
-                result = np.empty((0, 2) if interval else 0)
+                result = _room(model, 0, interval)
             elif (few := predict_few(model, rows, interval)) is not None:
                 result = few
             else:
@@ -104,5 +104,9 @@ def predict_lazily(
         yield result
 
 
-def _shaped(predictions: Array) -> Array:
-    return predictions if predictions.ndim == 1 else predictions[:, 1:]
+def _shaped(predictions: Array, interval: bool) -> Array:
+    return predictions[..., 1:] if interval else predictions
+
+
+def _room(model: Model, n_rows: int, interval: bool) -> Array:
+    return np.empty((n_rows, *np.shape(model.prediction.intercept), *[2] * interval))

@@ -1,6 +1,7 @@
 """Weighted means and variances of the columns and the target, in sums that merge."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -142,3 +143,8 @@ class MomentSums:
             noise=self._noise,
             reach=reach,
         )
+
+
+def one_or_all(values: Array) -> Any:
+    """One target's figure as a number, and several targets' as they are."""
+    return float(values[0]) if len(values) == 1 else values

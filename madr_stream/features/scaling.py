@@ -1,14 +1,15 @@
 """The affine map from stored values to the features of the objective. It is never applied to the data."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas
 
 from ..data.chunk import Array, Chunk
 from ..errors import DataError
-from ..linalg import inverse_triangle
-from .moments import Moments
+from ..linalg import inverse_triangle, solve_transposed
+from .moments import Moments, one_or_all
 from .triangle import Triangle
 
 ALIKE, UNLIKE = 0.85, 0.75  # rare columns start to shrink at the first `likeness`, and fully at the second
@@ -22,8 +23,8 @@ class Scaling:
 
     centre: Array
     multiplier: Array
-    y_centre: float = 0.0
-    y_scale: float = 1.0
+    y_centre: Any = 0.0  # a number, or one for each of several targets
+    y_scale: Any = 1.0
     factor: Array | None = None  # lower triangular, in C order
     whitener: Array | None = None  # its inverse
     panels: Triangle | None = None  # in place of both, for many landmarks
@@ -31,7 +32,7 @@ class Scaling:
     @classmethod
     def of(cls, mode: str, columns: Moments, target: Moments, linear: bool = True) -> "Scaling":
         if mode == "none":
-            return cls(np.zeros_like(columns.mean), np.ones_like(columns.mean))
+            return cls(np.zeros_like(columns.mean), np.ones_like(columns.mean)).with_target(mode, target)
         varies = columns.varies
         if mode == "centre":
             return cls(columns.mean, varies.astype(float)).with_target(mode, target)
@@ -51,11 +52,12 @@ class Scaling:
 
     def with_target(self, mode: str, target: Moments) -> "Scaling":
         if mode == "none":
-            return self
-        deviation = float(np.sqrt(target.variance[0]))
-        if not deviation and 0 < target.reach[0] < 1e-150:
+            centre = np.zeros(len(target.mean))
+            return self if len(centre) == 1 else replace(self, y_centre=centre, y_scale=centre + 1)
+        deviation = np.sqrt(target.variance)
+        if not deviation.all() and ((deviation == 0) & (target.reach > 0) & (target.reach < 1e-150)).any():
             raise DataError("the targets' differences are too small to square (below 1e-150); rescale them")
-        return replace(self, y_centre=float(target.mean[0]), y_scale=deviation or 1.0)
+        return replace(self, y_centre=one_or_all(target.mean), y_scale=one_or_all(deviation + (deviation == 0)))
 
     @property
     def of_target(self) -> "Scaling":
@@ -66,13 +68,17 @@ class Scaling:
         assert chunk.y is not None
         return (chunk.y - self.y_centre) / self.y_scale
 
-    def to_stored(self, function: Array) -> tuple[Array, float]:
-        """The coefficients on stored values and the intercept of (w, b), with the target still scaled."""
-        coef = function[:-1] if self.factor is None else blas.dtrsv(self.factor.T, function[:-1])
+    def to_stored(self, function: Array) -> tuple[Array, Any]:
+        """The coefficients on stored values and the intercept of (w, b), or of each row of such.
+
+        The target is still scaled.
+        """
+        coef = function[..., :-1] if self.factor is None else solve_transposed(self.factor, function[..., :-1])
         if self.panels is not None:
-            coef = self.panels.solve(coef, transposed=True)
-        coef = coef * self.multiplier
-        return coef, float(function[-1] - coef @ self.centre)
+            coef = np.apply_along_axis(self.panels.solve, -1, coef, transposed=True)
+        coef = np.multiply(coef, self.multiplier, order="C")
+        intercept = function[..., -1] - coef @ self.centre
+        return coef, float(intercept) if function.ndim == 1 else intercept
 
     def from_stored(self, row_sum: Array, count: float) -> Array:
         """The sum of (features, 1) over rows, from the sum of the stored rows and their count."""

@@ -13,13 +13,13 @@ from ..automatic.choice import Choice
 from ..data.chunk import Array, Chunk
 from ..errors import DataError
 from ..features.mapping import FeatureMap
+from ..features.moments import one_or_all
 from ..features.statistics import MomentsJob
 from ..model.model import Band, Model
 from ..objective import Loss
 from ..passes.jobs import MapReduceJob, one_in_each, scramble
 from ..passes.local import Passes
 from ..plan.planner import SolverSettings, plan_solver
-from ..solvers.design import one_or_all
 from .joint import solve_jointly
 from .prepare import Prepared
 from .units import in_user_units

@@ -1,8 +1,10 @@
 """The training loop: it runs each problem's stages, and serves all their requests from shared passes."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate, compress
 from typing import Any
 
 from ..passes.jobs import Aside, WindowJob
@@ -40,14 +42,22 @@ def run_plans(
     plans: Sequence[Plan],
     after_pass: Callable[[], None] | None = None,
     tighten: bool = True,
+    most_edges: float = math.inf,
 ) -> None:
-    """Bring each problem's state to its solution. A state with a model is a warm start."""
+    """Bring each problem's state to its solution. A state with a model is a warm start.
+
+    One pass collects active sets of `most_edges` rows in all. Solvers that want more wait their turn.
+    """
     run = _solution if tighten else _stages
     waiting: dict[Steps, Any] = {run(*each): None for each in zip(problems, states, plans, strict=True)}
+    deferred: dict[Steps, Any] = {}
     while waiting:
-        requests = _next_requests(passes, waiting)
+        requests, waiting = deferred | _next_requests(passes, waiting), {}
         if after_pass:
             after_pass()
+        sizes = [request.most_edges if isinstance(request, Query) else 0 for request in requests.values()]
+        late = [size and size < total > most_edges for size, total in zip(sizes, accumulate(sizes), strict=True)]
+        deferred = {steps: requests.pop(steps) for steps in list(compress(requests, late))}
         waiting = _serve(passes, requests)
 
 

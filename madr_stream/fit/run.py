@@ -6,8 +6,11 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from ..automatic.wild import WildRows
 from ..data import Schema
+from ..data.chunk import Array
 from ..model.model import Model
 from ..model.training_statistics import TrainingStatistics
 from ..objective import Loss
@@ -15,16 +18,20 @@ from ..passes.local import Passes
 from ..plan.pilot import plan_pilot
 from ..plan.planner import Plan, make_plan
 from ..progress import Monitor
+from ..solvers.problem import Problem
 from ..solvers.state import SolverState
 from .calibration import HoldOut, band_of_residuals, calibrated, typical_reach
 from .checkpoint import Checkpoint, Checksum
+from .joint import solve_jointly
+from .kernel_choice import SharedKernel
 from .loop import run_plans
 from .pilot import screen_with_pilot
 from .prepare import prepare
 from .screening import screen
 from .settings import FitSettings
 from .splines import fit_splines
-from .units import assemble, make_problem, summarise, warm_start
+from .targets import fit_targets
+from .units import assemble, assemble_jointly, make_problem, summarise, warm_start
 
 
 def fit_model(
@@ -44,7 +51,28 @@ def fit_model(
     if settings.features.kernel == "spline":
         fit_linear = partial(fit_model, checkpoint=checkpoint, plan=plan)
         return fit_splines(passes, schema, settings, monitor, start, on_wild, fit_linear)
-    shape, start = settings.features.shape(passes.shape), None if start and start.splines else start
+    start = None if start and (start.splines or start.n_targets != passes.shape.n_targets) else start
+    fit = partial(_fit_group, schema=schema, settings=settings, monitor=monitor, plan=plan, n_empty=n_empty)
+    if passes.shape.n_targets > 1:
+        return fit_targets(passes, schema, settings, monitor, start, on_wild, fit)
+    return fit(passes, start_of=start and (lambda _: start), on_wild=on_wild, checkpoint=checkpoint)
+
+
+def _fit_group(
+    passes: Passes,
+    schema: Schema,
+    settings: FitSettings,
+    monitor: Monitor,
+    plan: Plan | None,
+    n_empty: int,
+    start_of: Callable[[int], Model] | None,
+    on_wild: Callable[[WildRows], None] | None,
+    checkpoint: Checkpoint | None = None,
+    shared: SharedKernel | None = None,
+    n_lacking: int = 0,
+) -> Model:
+    """One target, or several that share their sums. `start_of` gives each one's warm start."""
+    shape = settings.features.shape(passes.shape)
 
     @cache
     def planner(
@@ -58,7 +86,7 @@ def fit_model(
     if settings.coverage is not None:
         hold_out = HoldOut.of(passes.n_rows, settings.coverage, settings.features.seed)
     others = [Checksum()] if checkpoint else []
-    afresh = not (plan or start or checkpoint or hold_out)
+    afresh = not (plan or start_of or checkpoint or hold_out) and shape.n_targets == 1
     pilot, piloted = (
         plan_pilot(shape, settings.losses, first_plan, passes.resources) if afresh else None,
         None,
@@ -83,6 +111,7 @@ def fit_model(
                 exits,
                 lambda rank: plan or of_rank(rank),
                 monitor.stage,
+                shared,
             )
         )
         design, kernel = prepared.designs[0], prepared.features.kernel
@@ -95,36 +124,50 @@ def fit_model(
         whole = partial(planner, settings.losses, n_empty, False, rank)
         monitor.stage("choosing the strength")
         choice = choice or settings.choose(lambda: prepared.evidence(design, plan or whole(), n_empty))
-        settings = settings.given(choice)
-        problems = [make_problem(design, loss) for loss in settings.losses]
-        for problem, state in zip(problems, states, strict=True):
-            state.theta = state.theta if state.passes else warm_start(start, prepared, problem)
-        warm = states[0].theta is not None and not states[0].passes
-        plan = plan or planner(settings.losses, 0, warm, rank, design.shape.by_falkon)
+        skipped = passes.dataset.n_dropped + n_wild + n_lacking
+
+        def plan_for(*losses: Loss) -> Plan:
+            return plan or planner(losses, 0, warm, rank, design.shape.by_falkon)
+
+        def first_guess(problem: Problem) -> Array | None:
+            return warm_start(start_of and start_of(problem.design.number), prepared, problem)
+
+        def on_gap(n_passes: int, gap: float | None) -> None:
+            if gap is not None:
+                gaps[n_passes] = gap
+            monitor.pass_done(n_passes, gap)
 
         def after_pass() -> None:
             summary = summarise(states, settings.solver.tol, passes.n_rows)
-            if summary.duality_gap is not None:
-                gaps[summary.passes] = summary.duality_gap
             if checkpoint:
                 checkpoint.save(choice, design, states)
-            monitor.pass_done(summary.passes, summary.duality_gap)
+            on_gap(summary.passes, summary.duality_gap)
 
-        run_plans(prepared.passes, problems, states, [plan] * len(problems), after_pass)
-        model = assemble(settings, schema, prepared, problems, states)
-        skipped = passes.dataset.n_dropped + n_wild
+        if design.n_targets > 1:
+            warm, loss = start_of is not None, settings.losses[0]
+            solved = solve_jointly(prepared.passes, design, loss, choice, plan_for, first_guess, on_gap)
+            model, functions = assemble_jointly(settings, schema, prepared, choice, solved, skipped), solved.functions
+        else:
+            settings = settings.given(choice)
+            problems = [make_problem(design, loss) for loss in settings.losses]
+            for problem, state in zip(problems, states, strict=True):
+                state.theta = state.theta if state.passes else first_guess(problem)
+            warm = states[0].theta is not None and not states[0].passes
+            run_plans(prepared.passes, problems, states, [plan_for(*settings.losses)] * len(problems), after_pass)
+            model = assemble(settings, schema, prepared, problems, states)
+            functions = np.asarray(states[0].theta)[problems[0].function]
         facts: dict[str, Any] = {
             "rows": passes.n_rows - skipped,
             "skipped": skipped,
-            "plan": plan.describe() | ({"pilot": pilot.describe()} if pilot else {}),
+            "plan": plan_for(*settings.losses).describe() | ({"pilot": pilot.describe()} if pilot else {}),
         }
         model = replace(model, summary=replace(model.summary, gaps=tuple(gaps.items()), **facts))
         rows, gram = statistics.sample.rows, design.gram
         model = TrainingStatistics.of(model, *statistics.moments[0], rows, gram).attached_to(model)
         if hold_out is None or settings.coverage is None:
             return model
-        if len(problems) == 1:
-            model = replace(model, band=band_of_residuals(prepared, problems[0], states[0], settings.solver))
+        if len(settings.losses) == 1:
+            model = replace(model, band=band_of_residuals(prepared, functions, settings.solver))
         floor = typical_reach(model, statistics.sample.weighted(hold_out)) / 2
-        floor = floor or 1e-12 * design.scaling.y_scale
+        floor += (floor == 0) * 1e-12 * design.scaling.y_scale
         return replace(model, band=calibrated(model, floor, hold_out, settings.coverage, passes))

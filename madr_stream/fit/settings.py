@@ -72,18 +72,20 @@ class FitSettings:
 
     def given(self, choice: Choice) -> "FitSettings":
         """The settings that leave nothing to choose."""
-        terms = {
-            name: value * choice.strength * (choice.tube if name == "C" else 1)
-            for name, value in self.terms.items()
-        }
         return replace(
             self,
             losses=tuple(map(choice.apply, self.losses)),
             strength=1.0,
             free_mix=False,
-            terms=terms,
+            terms=self.terms_under(choice),
             choice=choice,
         )
+
+    def terms_under(self, choice: Choice) -> dict[str, Any]:
+        return {
+            name: value * choice.strength * (choice.tube if name == "C" else 1)
+            for name, value in self.terms.items()
+        }
 
     def resumed(self, fitted: Model, least_strength: float = 0.0) -> "FitSettings":
         """With the choice of a model that further rows go on from."""

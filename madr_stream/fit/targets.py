@@ -46,7 +46,6 @@ def fit_targets(
         judged = screen(judging_targets(passes), settings, hold_out, splits=hold_out is not None, for_any=True)
         kernel = SharedKernel.choose(judged.passes, judged.statistics, settings.features, plan_of_rank)
         del judged
-    start = start if start and start.n_targets == shape.n_targets else None
     found: list[tuple[WildRows, int]] = []
 
     def fit(group: Group) -> Model:
@@ -55,10 +54,11 @@ def fit_targets(
             column = wild.column if own < 0 else passes.n_features + int(group.numbers[own])
             found.append((replace(wild, column=column), len(group.numbers)))
 
-        def start_of(number: int) -> Model | None:
-            return start and of_target(start, int(group.numbers[number]))
+        def start_of(number: int) -> Model:
+            assert start is not None
+            return of_target(start, int(group.numbers[number]))
 
-        return fit_group(group.passes, start_of=start_of, on_wild=note, kernel=kernel, n_lacking=group.n_lacking)
+        return fit_group(group.passes, start_of=start and start_of, on_wild=note, shared=kernel, n_lacking=group.n_lacking)
 
     model = joined([(group.numbers, each) for group, each in in_groups(passes, schema, most, fit)])
     if found and on_wild:

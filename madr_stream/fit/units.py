@@ -11,11 +11,12 @@ from ..automatic.choice import Choice
 from ..data import Schema
 from ..data.chunk import Array, Chunk
 from ..features.mapping import FeatureMap
+from ..features.moments import one_or_all
 from ..linalg import solve_transposed
 from ..model.model import Band, Linear, Model, Summary
 from ..model.targets import with_figures
 from ..objective import Loss, best_shift
-from ..solvers.design import Design, one_or_all
+from ..solvers.design import Design
 from ..solvers.problem import Problem
 from ..solvers.state import SolverState, Stop
 from ..system.threads import in_parallel
@@ -94,12 +95,12 @@ def assemble_jointly(
     if settings.parameters.get("epsilon") is None and settings.level:
         epsilons[unlearned] = _tubes_of_sample(design, solutions.functions, unlearned, 1 - settings.level)
     figures = {"epsilon": epsilons, "passes": solutions.passes, "strength": choice.strength, "tube": choice.tube}
-    figures |= {"rows": design.n_rows - n_skipped, "skipped": n_skipped, **settings.terms_under(choice)}
+    figures |= {"skipped": n_skipped, **settings.terms_under(choice)}
     if not np.isnan(solutions.objectives).any():
         figures |= {"objective": solutions.objectives, "duality_gap": solutions.gaps, "converged": solutions.converged}
     stop = Stop.CERTIFIED if solutions.converged.all() else solutions.stop
     chosen: dict[str, float | str] = {"outliers": "skip" if settings.skips_wild else "keep"}
-    summary = Summary(0, 0, methods=tuple(solutions.methods), stop=stop and stop.value, chosen=chosen)
+    summary = Summary(design.n_rows, 0, methods=tuple(solutions.methods), stop=stop and stop.value, chosen=chosen)
     band = Band(below=Linear(None, epsilons), above=Linear(None, epsilons), level=settings.level)
     features = prepared.features if prepared.features.kernel else FeatureMap()
     prediction = in_user_units(prepared, design, solutions.functions)

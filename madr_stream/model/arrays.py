@@ -20,7 +20,9 @@ KERNELS = ("rbf", "matern", "poly")
 SMOOTHNESSES = (0.5, 1.5, 2.5)
 MAX_DEGREE = 20
 _BAND_FUNCTIONS = ("half_gap", "below", "above")
-_BAND_SETTINGS = {"floor": float, "factor": float, "level": float | None}
+_BAND_NUMBERS = {"floor": float, "factor": float}
+_BAND_SETTINGS = {**_BAND_NUMBERS, "level": float | None}
+_NEEDED_FIGURES = {"epsilon", "passes", "skipped", "strength", "tube"}
 _KERNEL_SETTINGS = {"name": str, "degree": int, "coef0": float}
 # The commands' reports read these. The estimators check all parameters against their own rules.
 _REPORTED_PARAMETERS = {"solver": str, "tol": float, "coverage": float | None}
@@ -52,6 +54,12 @@ def to_arrays(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     if model.link:
         description["link"] = asdict(model.link)
     arrays = {f"coef/{name}": function.coef for name, function in functions.items()}
+    if model.by_target:
+        numbers = {f"intercept/{name}": each for name, each in description.pop("intercepts").items()}
+        numbers |= {f"band/{name}": description["band"].pop(name) for name in _BAND_NUMBERS}
+        arrays |= {name: np.broadcast_to(each, model.n_targets) for name, each in numbers.items()}
+        arrays |= {f"targets/{name}": each for name, each in model.by_target.items()}
+        description["targets"] = model.n_targets
     arrays["offsets"] = model.features.offsets
     arrays |= {f"extras/{name}": array for name, array in model.extras.items()}
     if kernel:
@@ -87,14 +95,32 @@ def from_arrays(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> 
     splines = Splines.from_dict(description["splines"]) if "splines" in description else None
     _require(not splines or (splines.n_variables == d and not kernel), "its splines do not fit its columns")
     size = kernel.landmarks.n_rows if kernel else splines.n_features if splines else d
-    intercepts = _settings(description["intercepts"], dict.fromkeys(("prediction", *_BAND_FUNCTIONS), float))
-    prediction = Linear(unread.take("coef/prediction", (size,)), float(intercepts["prediction"]))
+    names, by_target = ("prediction", *_BAND_FUNCTIONS), {}
+    intercepts: dict[str, Any]
+    if "targets" in description:
+        count = _typed("targets", description["targets"], int)
+        _require(count > 1 and len(schema.targets) in (0, count), f"its targets' names do not fit {count}")
+        intercepts = {name: unread.take(f"intercept/{name}", (count,)) for name in names}
+        settings = {name: unread.take(f"band/{name}", (count,)) for name in _BAND_NUMBERS}
+        settings |= _settings(description["band"], {"level": float | None})
+        by_target = {
+            name.removeprefix("targets/"): unread.take(name, (count,), array.dtype)
+            for name, array in arrays.items()
+            if name.startswith("targets/")
+        }
+        _require(by_target.keys() >= _NEEDED_FIGURES, "it lacks some of its targets' figures")
+    else:
+        intercepts = _settings(description["intercepts"], dict.fromkeys(names, float))
+        intercepts = {name: float(each) for name, each in intercepts.items()}
+        settings = _settings(description["band"], _BAND_SETTINGS)
+    shape = (*np.shape(intercepts["prediction"]), size)
+    prediction = Linear(unread.take("coef/prediction", shape), intercepts["prediction"])
     half_gap, below, above = (
-        Linear(unread.optional(f"coef/{name}", (size,)), float(intercepts[name])) for name in _BAND_FUNCTIONS
+        Linear(unread.optional(f"coef/{name}", shape), intercepts[name]) for name in _BAND_FUNCTIONS
     )
-    band = Band(half_gap, below, above, **_settings(description["band"], _BAND_SETTINGS))
+    band = Band(half_gap, below, above, **settings)
     _require(
-        band.floor >= 0 and band.factor >= 0 and 0 <= (band.level or 0) <= 1,
+        np.min([band.floor, band.factor]) >= 0 and 0 <= (band.level or 0) <= 1,
         "its band's floor, factor or level is out of range",
     )
     features = FeatureMap(unread.optional("offsets", (d,)), kernel)
@@ -105,11 +131,12 @@ def from_arrays(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> 
     }
     _require(not unread, f"it has arrays that no model has: {', '.join(unread)}")
     summary = _record(Summary, description["summary"])
+    _require(not (by_target and (splines or "link" in description)), "it has several targets")
     link = None
     if "link" in description:
         link = LogLink(**_settings(description["link"], get_type_hints(LogLink)))
         _require(min(link.shift, link.total) >= 0 < min(link.floor, link.factor), "its link is out of range")
-    return Model(kind, parameters, schema, features, prediction, band, summary, extras, link, splines)
+    return Model(kind, parameters, schema, features, prediction, band, summary, extras, link, splines, by_target)
 
 
 class _Arrays(dict[str, Array]):

@@ -14,6 +14,7 @@ from ..data import Chunk, Schema
 from ..data.chunk import Array
 from ..errors import DataError
 from .model import Model
+from .targets import of_target
 
 if TYPE_CHECKING:  # it imports SciPy
     from ..features.kernels import Kernel
@@ -26,11 +27,14 @@ CANCELLED = 0.6  # a sum with less than this share of its larger part's variance
 
 
 def importances(model: Model) -> Array:
-    """The effects as shares of their sum. They are equal if no column has any."""
-    kernel, coef = model.features.kernel, np.asarray(model.prediction.coef)
-    variances = _of_kernel(kernel, coef, model.schema) if kernel else _of_linear(model)
+    """The effects as shares of their sum. They are equal if no column has any. Several targets' are averaged."""
+    if kernel := model.features.kernel:
+        variances = _of_kernel(kernel, np.atleast_2d(np.asarray(model.prediction.coef)), model.schema)
+    else:
+        variances = np.array([_of_linear(of_target(model, j)) for j in range(model.n_targets)])
     effects = np.sqrt(np.maximum(variances, 0))
-    return effects / effects.sum() if effects.any() else np.full(len(effects), 1 / len(effects))
+    effects += ~effects.any(axis=1, keepdims=True)
+    return (effects / effects.sum(axis=1, keepdims=True)).mean(axis=0)
 
 
 def source_columns(schema: Schema) -> tuple[Array, int]:
@@ -47,6 +51,8 @@ def overlaps(model: Model, sample: Chunk) -> Array | None:
     """
     if model.features.kernel or model.schema.encoder is None:
         return None
+    if model.by_target:
+        return np.array([overlaps(of_target(model, j), sample) for j in range(model.n_targets)])
     from scipy.sparse import csr_array
 
     rows = sample.slice(
@@ -119,21 +125,21 @@ def _of_linear(model: Model) -> Array:
     return variances * model.extras.get("overlaps", 1)
 
 
-def _of_kernel(kernel: "Kernel", coef: Array, schema: Schema) -> Array:
-    """The landmarks stand in for the rows."""
+def _of_kernel(kernel: "Kernel", coefs: Array, schema: Schema) -> Array:
+    """A row for each target. The landmarks stand in for the rows."""
     marks, (columns, n_columns) = kernel.landmarks, source_columns(schema)
     per_pair = min(n_columns, 2 * marks.values.size / marks.n_rows + 1)
-    n_pairs = int(np.clip(PAIRS_NS / (per_pair * kernel.row_cost), FEWEST_PAIRS, MOST_PAIRS))
-    random, squares = np.random.default_rng(0), np.zeros(n_columns)
+    n_pairs = int(np.clip(PAIRS_NS / (per_pair * (kernel.row_cost + coefs[1:].size / 8)), FEWEST_PAIRS, MOST_PAIRS))
+    random, squares = np.random.default_rng(0), np.zeros((len(coefs), n_columns))
     pairs = [np.resize(random.permutation(marks.n_rows), n_pairs) for _ in range(2)]
     pairs[1] = random.permutation(pairs[1])
-    step = int(MIXED_VALUES * marks.n_rows / (per_pair * (marks.values.size + 1))) + 1
+    step = int(MIXED_VALUES * marks.n_rows / (per_pair * (marks.values.size + 1 + coefs[1:].size))) + 1
     for start in range(0, n_pairs, step):
         own, other = (marks.take(each[start : start + step]) for each in pairs)
         mixed, origins, changed = _mixed(own, other, columns)
         if mixed.n_rows:
-            before, after = (kernel.rows(rows).times(coef[None])[0] for rows in (own, mixed))
-            squares += np.bincount(changed, (after - before[origins]) ** 2, n_columns)
+            before, after = (kernel.rows(rows).times(coefs) for rows in (own, mixed))
+            squares += [np.bincount(changed, each, n_columns) for each in (after - before[:, origins]) ** 2]
     return squares
 
 

@@ -1,13 +1,18 @@
 """Scores of a model on labelled rows, in one pass."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..data.chunk import Array, Chunk
-from ..features.moments import Moments, MomentSums
+from ..data.validation import has_nan
+from ..errors import DataError
 from ..passes.jobs import MapReduceJob, Selection, only
 from .model import Model
+from .targets import target_names
+
+BLOCK_VALUES = 1 << 16
 
 _SUMS = (
     "bias",
@@ -22,42 +27,88 @@ _SUMS = (
 )
 
 
-def unexplained_share(mean_square: Any, target: Moments) -> Any:
+def unexplained_share(mean_square: Any, variance: float) -> Any:
     """1 - R^2. Any error leaves all of a constant target unexplained."""
-    return mean_square / target.variance[0] if target.variance[0] else 1.0 * (mean_square > 0)
+    return mean_square / variance if variance else 1.0 * (mean_square > 0)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of each target, over the rows that have it."""
+
+    weight: Array
+    mean: Array
+    scatter: Array
+
+    @classmethod
+    def of(cls, y: Array, weights: Array) -> "Spread":
+        """Both have a column for each target. A constant one has a scatter of exactly zero."""
+        origin, weight = y[weights.argmax(axis=0), np.arange(y.shape[1])], weights.sum(axis=0)
+        shift = (weights * (offsets := y - origin)).sum(axis=0) / (weight + (weight == 0))
+        return cls(weight, origin + shift, (weights * (offsets - shift) ** 2).sum(axis=0))
+
+    def __add__(self, other: "Spread") -> "Spread":
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / (weight + (weight == 0))
+        mean = np.where(self.weight > 0, self.mean + step * share, other.mean)
+        return Spread(weight, mean, self.scatter + other.scatter + step**2 * (self.weight * share))
 
 
 class Scoring(MapReduceJob):
     """A job whose result `scores` turns into figures, of all rows or of some. All are weighted means."""
 
     def __init__(self, model: Model, rows: Selection | None = None):
-        self.model, self._rows, self.row_cost = model, rows, model.row_cost + 20
+        self.model, self._rows, self.row_cost = model, rows, model.row_cost + 20 * model.n_targets
 
-    def start(self) -> tuple[Array, MomentSums]:
-        return np.zeros(len(_SUMS)), MomentSums(1)
+    def start(self) -> list[Any]:
+        return [np.zeros((len(_SUMS), self.model.n_targets)), Spread(*np.zeros((3, self.model.n_targets)))]
 
-    def add(self, sums: tuple[Array, MomentSums], chunk: Chunk) -> None:
-        if not (chunk := only(chunk, self._rows)).n_rows:
-            return
-        assert chunk.y is not None
-        y, weights = chunk.y, chunk.row_weights()
-        predicted = self.model.predict_chunk(chunk, interval=True)
-        prediction, lower, upper = (predicted if chunk.dropped is None else np.nan_to_num(predicted)).T
+    def add(self, sums: list[Any], chunk: Chunk) -> None:
+        if (count := self.model.n_targets) != chunk.n_targets:
+            raise DataError(
+                f"the model has {count:,} target{'s' * (count > 1)}, but the data gives {chunk.n_targets:,}; "
+                "give the same ones as in training, as y or with --target"
+            )
+        chunk, step = only(chunk, self._rows), max(BLOCK_VALUES // count, 64)
+        for start in range(0, chunk.n_rows, step):
+            self._add(sums, chunk.slice(start, min(start + step, chunk.n_rows)))
+
+    def _add(self, sums: list[Any], chunk: Chunk) -> None:
+        model, shape = self.model, (chunk.n_rows, self.model.n_targets)
+        y = np.asarray(chunk.y, float).reshape(shape)
+        weights = np.broadcast_to(row_weights := chunk.row_weights()[:, None], shape)
+        if gappy := has_nan(y):
+            y, weights = np.nan_to_num(y), row_weights * ~np.isnan(y)
+        predicted = model.predict_chunk(chunk, interval=True)
+        predicted = predicted if chunk.dropped is None else np.nan_to_num(predicted)
+        prediction, lower, upper = (predicted[..., part].reshape(shape) for part in range(3))
         error, miss = np.abs(y - prediction), np.maximum(np.maximum(lower - y, y - upper), 0)
         relative = np.divide(error, np.abs(y), out=np.zeros_like(y), where=y != 0)
-        epsilon = self.model.summary.epsilon if self.model.kind == "madr" and not self.model.link else None
-        outside = miss > 0 if epsilon is None else error > epsilon
+        epsilon = model.by_target.get("epsilon", model.summary.epsilon)
+        outside = miss > 0 if epsilon is None or model.kind != "madr" or model.link else error > epsilon
         terms = (prediction - y, error**2, error, relative, y != 0, outside, miss > 0, upper - lower, miss)
-        sums[0][:] += [weights @ term for term in terms]
-        sums[1].add_target(chunk)
+        sums[0] += [(weights * term).sum(axis=0) if gappy else row_weights[:, 0] @ term for term in terms]
+        sums[1] += Spread.of(y, weights)
 
-    def finish(self, sums: tuple[Array, MomentSums]) -> tuple[Array, Moments]:
-        return sums[0], sums[1].moments()
+    def finish(self, sums: list[Any]) -> tuple[Array, Spread]:
+        return sums[0], sums[1]
 
-    def scores(self, result: tuple[Array, Moments]) -> dict[str, float | None]:
-        totals, target = result
-        mean = dict(zip(_SUMS, (totals / target.weight).tolist(), strict=True))
-        nmse = float(unexplained_share(mean["square"], target))
+    def scores(self, result: tuple[Array, Spread]) -> dict[str, Any]:
+        """Those of several targets are averaged, and "targets" has each one's own."""
+        totals, spread = result
+        if not self.model.by_target:
+            return self._scores(totals[:, 0], spread.weight[0], spread.scatter[0])
+        names = target_names(self.model.schema, self.model.n_targets)
+        if not spread.weight.all():
+            raise DataError(f"the target {names[spread.weight.argmin()]!r} has no values to score")
+        own = list(map(self._scores, totals.T, spread.weight, spread.scatter))
+        known = {name: [each[name] for each in own if each[name] is not None] for name in own[0]}
+        means = {name: float(np.mean(values)) if values else None for name, values in known.items()}
+        return means | {"targets": dict(zip(names, own, strict=True))}
+
+    def _scores(self, totals: Array, weight: float, scatter: float) -> dict[str, Any]:
+        mean = dict(zip(_SUMS, (totals / weight).tolist(), strict=True))
+        nmse = float(unexplained_share(mean["square"], scatter / weight))
         # A band that claims no level is scored at the level that it reaches.
         level = self.model.band.level
         missed = mean["outside_band"] if level is None else 1 - level

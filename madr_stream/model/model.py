@@ -19,10 +19,13 @@ from ..passes.local import Passes
 
 @dataclass(frozen=True)
 class Linear:
-    """coef . features + intercept, on the stored columns or the kernel values. A constant has no coef."""
+    """coef . features + intercept, on the stored columns or the kernel values. A constant has no coef.
+
+    Several targets have a row of `coef` and an intercept each.
+    """
 
     coef: Array | None
-    intercept: float
+    intercept: Any
 
 
 ZERO = Linear(None, 0.0)
@@ -35,8 +38,8 @@ class Band:
     half_gap: Linear = ZERO  # half of the upper function less the lower, in a twin model
     below: Linear = ZERO
     above: Linear = ZERO
-    floor: float = 0.0
-    factor: float = 1.0
+    floor: Any = 0.0  # a number, or one for each target
+    factor: Any = 1.0
     level: float | None = None  # the share of rows that it is meant to cover, if there is one
 
     def reach(self, half_gap: Array | float, width: Array | float) -> Array:
@@ -105,6 +108,11 @@ class Model:
     extras: dict[str, Array] = field(default_factory=dict)
     link: LogLink | None = None
     splines: Splines | None = None  # if set, the coefficients and `extras` are of its features
+    by_target: dict[str, Array] = field(default_factory=dict)  # of several: see model/targets.py
+
+    @property
+    def n_targets(self) -> int:
+        return len(self.prediction.intercept) if self.by_target else 1
 
     @property
     def is_linear(self) -> bool:
@@ -116,16 +124,20 @@ class Model:
 
     @property
     def row_cost(self) -> float:
-        return each.row_cost if (each := self.features.kernel or self.splines) else 0.0
+        further = (self.n_targets - 1) * (2 + np.shape(self.prediction.coef)[-1] / 50) if self.by_target else 0.0  # type: ignore[arg-type]
+        return further + (each.row_cost if (each := self.features.kernel or self.splines) else 0.0)
 
     def predict_chunk(self, chunk: Chunk, interval: bool = False) -> Array:
-        """Predictions; or with `interval`, rows of (prediction, lower, upper). Dropped rows get NaN."""
+        """Predictions; or with `interval`, rows of (prediction, lower, upper). Dropped rows get NaN.
+
+        Several targets are the second axis.
+        """
         if interval:
             prediction, half_gap, below, above = self._evaluate(chunk, *self._interval_terms)
-            result = np.empty((3, chunk.n_rows)).T  # each column is contiguous
-            result[:, 0] = prediction
-            np.subtract(prediction, self.band.reach(half_gap, below), out=result[:, 1])
-            np.add(prediction, self.band.reach(half_gap, above), out=result[:, 2])
+            result = np.moveaxis(np.empty((3, *prediction.shape)), 0, -1)  # each part is contiguous
+            result[..., 0] = prediction
+            np.subtract(prediction, self.band.reach(half_gap, below), out=result[..., 1])
+            np.add(prediction, self.band.reach(half_gap, above), out=result[..., 2])
         else:
             (result,) = self._evaluate(chunk, *self._prediction_terms)
         if self.link:
@@ -136,7 +148,7 @@ class Model:
 
     def predict_chunks(self, passes: Passes, interval: bool = False) -> Iterator[Array]:
         """`predict_chunk` over a data set, in row order."""
-        for part in passes.map(partial(self.predict_chunk, interval=interval), self.row_cost):
+        for part in passes.map(partial(self.predict_chunk, interval=interval), self.row_cost, self.n_targets):
             with passes.paused():
                 yield part
 
@@ -148,7 +160,7 @@ class Model:
         return RowReader(self.schema) if self.schema.raw.feature_names else lambda _: None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "read_row"}
+        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
 
     @cached_property
     def _prediction_terms(self) -> tuple[list[Linear], Array]:
@@ -159,9 +171,11 @@ class Model:
         return _stacked([self.prediction, self.band.half_gap, self.band.below, self.band.above])
 
     def _evaluate(self, chunk: Chunk, functions: list[Linear], coefs: Array) -> list[Any]:
-        products = (
-            self.splines.times(chunk, coefs) if self.splines else self.features.rows(chunk).times(coefs)
-        )
+        products: Any
+        if self.by_target:
+            products = np.hsplit(self.features.times(chunk, coefs), coefs.shape[1] // self.n_targets)
+        else:
+            products = self.splines.times(chunk, coefs) if self.splines else self.features.rows(chunk).times(coefs)
         # A kernel can turn infinity into a finite number; a sum cannot.
         inputs = 0 if self.is_linear else chunk.values.sum(dtype=float)
         if not math.isfinite((products[0, 0] if chunk.n_rows == 1 else products[0].sum()) + inputs):
@@ -174,5 +188,8 @@ class Model:
 
 
 def _stacked(functions: list[Linear]) -> tuple[list[Linear], Array]:
+    """With a row for each function's coefficients, or for several targets a column for each one's."""
     coefs = [each.coef for each in functions if each.coef is not None]
+    if coefs[0].ndim == 2:
+        return functions, np.ascontiguousarray((coefs[0] if len(coefs) == 1 else np.vstack(coefs)).T)
     return functions, np.ascontiguousarray(coefs[0][None] if len(coefs) == 1 else coefs)

@@ -14,7 +14,7 @@ from .model import Band, Linear, Model, Summary
 _OWN_EXTRAS = ("overlaps",)  # which have a row for each target
 _FACTORS = ("strength", "tube")
 _TYPES = {"objective": float, "duality_gap": float, "converged": bool, "epsilon": float, "passes": int}
-_TYPES |= {"rows": int, "skipped": int}
+_TYPES |= {"skipped": int}
 
 
 def target_names(schema: Schema, count: int) -> tuple[str, ...]:
@@ -35,7 +35,8 @@ def with_figures(model: Model, figures: dict[str, Array]) -> Model:
         objective, gap = float(figures["objective"].sum()), float(figures["duality_gap"].max())
         summary = replace(summary, objective=objective, duality_gap=gap, converged=bool(figures["converged"].all()))
     chosen = {name: value for name, value in (summary.chosen or {}).items() if name not in figures}
-    summary = replace(summary, rows=int(figures["rows"].min()), chosen=chosen, factors=(1.0, 1.0))
+    rows = model.summary.rows + model.summary.skipped - summary.skipped
+    summary = replace(summary, rows=rows, chosen=chosen, factors=(1.0, 1.0))
     return replace(model, summary=summary, by_target=figures)
 
 
@@ -56,6 +57,7 @@ def of_target(model: Model, number: int) -> Model:
 
     figures, band = model.by_target, model.band
     facts: Any = {name: kind(figures[name][number]) for name, kind in _TYPES.items() if name in figures}
+    facts["rows"] = model.summary.rows + model.summary.skipped - facts["skipped"]
     chosen = {name: own(each) for name, each in loss_weights(model).items()} | (model.summary.chosen or {})
     strength, tube = (own(figures[name]) for name in _FACTORS)
     sides = map(function, (band.half_gap, band.below, band.above))

@@ -30,7 +30,7 @@ class TrainingStatistics:
     ) -> "TrainingStatistics":
         """`sample` is in order of priority."""
         rows = replace(sample.slice(0, min(sample.n_rows, NOISE_ROWS)), dropped=None)
-        noise = float(np.linalg.norm(rows.y - model.predict_chunk(rows))) / rows.n_rows**0.5
+        noise = 0.0 if model.by_target else float(np.linalg.norm(rows.y - model.predict_chunk(rows))) / rows.n_rows**0.5
         statistics = cls(columns, target, noise, overlaps=overlaps(model, sample))
         if gram is None or model.features.kernel or len(columns.mean) > MOST_CORRELATED:
             return statistics
@@ -49,6 +49,8 @@ class TrainingStatistics:
             "columns": np.array([mean, deviation, columns.density], np.float32 if single else np.float64),
             "target": np.array([target.weight, target.mean[0], target.variance[0] ** 0.5, self.noise]),
         }
+        if model.by_target:  # only `partial_fit` reads it
+            del arrays["target"]
         if self.correlation is not None:
             arrays["correlation"] = self.correlation.astype(np.float32)
         if self.overlaps is not None:

@@ -26,7 +26,7 @@ from .rounds import spans_of
 from .views import Reshaping
 from .windows import mixed_windows
 
-RESULT_BYTES = 64  # at most, for each row of a `map`
+RESULT_BYTES = 64  # at most, for each row and target of a `map`
 
 OnRows = Callable[[int], None]
 
@@ -68,7 +68,10 @@ class Passes:
     @cached_property
     def shape(self) -> Shape:
         n, rows = self.n_rows, self.dataset
-        return Shape(n, rows.n_features, rows.n_values / n, rows.nbytes / n, rows.sparse, self.n_shards)
+        shape = Shape(n, rows.n_features, rows.n_values / n, rows.nbytes / n, rows.sparse, self.n_shards)
+        size = min(source.target_size for source in rows.sources if source.n_rows)
+        further = min(size * rows.n_targets - 8, shape.row_bytes - 8) if rows.n_targets > 1 else 0
+        return replace(shape, n_targets=rows.n_targets, further_bytes=further)
 
     def viewed(self, change: Callable[[Chunk], Chunk]) -> "Passes":
         """Passes over the same rows, each chunk changed as it is read. They end when these do."""
@@ -105,9 +108,12 @@ class Passes:
         self.dataset.require_unchanged()  # mapped rows were used after they were read
         return [job.merge(results) for job, *results in zip(jobs, *lanes, strict=True)]
 
-    def map(self, function: Callable[[Chunk], Any], row_cost: float = 0.0) -> Iterator[Any]:
-        """The function of each chunk, in row order, with only a few results held at a time."""
-        spans, n_lanes = self._spans(row_cost, result_bytes=RESULT_BYTES)
+    def map(self, function: Callable[[Chunk], Any], row_cost: float = 0.0, width: int = 1) -> Iterator[Any]:
+        """The function of each chunk, in row order, with only a few results held at a time.
+
+        A result is for `width` targets.
+        """
+        spans, n_lanes = self._spans(row_cost, result_bytes=RESULT_BYTES * width)
         for first in range(0, len(spans), 2 * n_lanes):
             batch = spans[first : first + 2 * n_lanes]
             for span in spans[first + 2 * n_lanes : first + 4 * n_lanes]:

@@ -66,7 +66,7 @@ def leave_one_out(passes: Passes, model: Model, settings: FitSettings) -> dict[s
     return {
         "loo_rmse": rmse,
         "loo_mae": mae,
-        "loo_r2": 1 - float(unexplained_share(rmse**2, design.target)),
+        "loo_r2": 1 - float(unexplained_share(rmse**2, design.target.variance[0])),
         "loo_rmse_bound": None if reach is None else rmse_bound,
         "loo_mae_bound": None if reach is None else mae_bound,
     }

@@ -50,4 +50,4 @@ class HeldOutScores(MapReduceJob):
             raise DataError("a fold holds out no row with a weight above zero; use fewer folds")
         sums = [(each.totals["square"], each.totals["hinge"]) for each in self._errors.answers(errors)]
         square, absolute = (np.array(sums) * [self._y_scale**2, self._y_scale] / target.weight).T
-        return np.column_stack([1 - unexplained_share(square, target), np.sqrt(square), absolute])
+        return np.column_stack([1 - unexplained_share(square, target.variance[0]), np.sqrt(square), absolute])
