@@ -6,6 +6,7 @@ from typing import Any
 from ..data import Dataset
 from ..data.encoding.expansion import TermExpansion
 from ..errors import DataError
+from ..fit.groups import judging_targets
 from ..fit.screening import screen
 from ..fit.settings import FeatureSettings, FitSettings
 from ..model.metrics import Scoring
@@ -33,7 +34,7 @@ def fit_and_score(
         view = dataset.viewed(TermExpansion(encoder), model.schema) if encoder else dataset
         with open_passes(view, dataset.resources, monitor.rows_done) as passes:
             sums, target = passes.run([scoring])[0]
-    if not target.weight:
+    if not target.weight.any():
         raise DataError("no held-out row has a weight above zero; hold out more")
     return dataset, {"rows": held.n_rows, **scoring.scores((sums, target))}
 
@@ -43,6 +44,7 @@ def _at_random(dataset: Dataset, settings: FitSettings) -> Blocks:
     seed = settings.features.seed
     dataset.reuse()
     with open_passes(dataset, dataset.resources) as passes:
+        passes = judging_targets(passes, 1)
         screened = screen(passes, replace(settings, features=FeatureSettings(seed=seed)))
         keys = screened.statistics.keys(seed)
         return Blocks.at_random(passes, keys if keys.has_copies(screened.passes) else None, seed)

@@ -9,6 +9,7 @@ from ..data.encoding.decision import require_familiar
 from ..fit.calibration import HoldOut, calibrated
 from ..model.log_target import amounts_of
 from ..model.model import Model
+from ..model.targets import require_one_target
 from ..online.growth import with_new_levels
 from ..online.stream import Stream
 from ..passes.jobs import selected
@@ -22,6 +23,7 @@ def updated(estimator: Estimator, dataset: Dataset, monitor: Monitor) -> tuple[M
 
     Calibrated intervals are calibrated again, on new rows that are held out for it.
     """
+    require_one_target(max(estimator.model_.n_targets, dataset.n_targets), "update", "train again on all the rows")
     settings, resources = estimator._settings(), dataset.resources
     old = with_new_levels(estimator.model_, dataset, resources)
     dataset = dataset if old is estimator.model_ else dataset.encoded_again(old.schema)
