@@ -76,15 +76,23 @@ class HeldOutPath(IterativePath):
             ),
         )
         passes = passes.viewed(self._split)
-        target = passes.run([MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)])[0][1]
+        target = passes.run([MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)])[0][
+            1
+        ]
         super().__init__(replace(design, target=target if target.weight else design.target), passes, keys, 0)
 
     def _scored(self, penalty: float, coef: Array, mean_square: Any) -> Ridge:
         design, scaling = self._design, self._design.scaling
-        functions = np.column_stack([np.atleast_2d(coef), np.atleast_1d(design.y_mean - coef @ design.mean[:-1])])
+        functions = np.column_stack(
+            [np.atleast_2d(coef), np.atleast_1d(design.y_mean - coef @ design.mean[:-1])]
+        )
         stored, intercepts = scaling.to_stored(functions)
         columns, intercept = stored.T * scaling.y_scale, intercepts * scaling.y_scale + scaling.y_centre
         cost = self._split.share * costs.row_ns(design.shape)
-        sums = self._all.run([_Errors(self._split, design.features, design.selection, columns, intercept, cost)])[0]
-        error = (one_or_all(sums[1:]) / sums[0] / scaling.y_scale**2 if sums[0] else mean_square) + self._floor
+        sums = self._all.run(
+            [_Errors(self._split, design.features, design.selection, columns, intercept, cost)]
+        )[0]
+        error = (
+            one_or_all(sums[1:]) / sums[0] / scaling.y_scale**2 if sums[0] else mean_square
+        ) + self._floor
         return Ridge(penalty, lambda: coef, error, np.maximum(1 - (mean_square / error) ** 0.5, 0.0))

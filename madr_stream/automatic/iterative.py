@@ -125,7 +125,9 @@ class _Probing(MapReduceJob):
         return np.zeros((count + 1, self._size)), np.zeros(count), np.zeros(count)
 
     def targets(self, chunk: Chunk) -> Array:
-        return np.vstack([self._scaling.scaled_target(chunk).T, 1 - 2 * (self._keys(chunk) >> self._bits & 1)])
+        return np.vstack(
+            [self._scaling.scaled_target(chunk).T, 1 - 2 * (self._keys(chunk) >> self._bits & 1)]
+        )
 
     def add(self, sums: tuple[Array, Array, Array], chunk: Chunk) -> None:
         for start in range(

@@ -53,7 +53,8 @@ class Ridge:
         if not np.ndim(self.error):
             return self
         penalty, error, leverage = (
-            float(each[number] if np.ndim(each) else each) for each in (self.penalty, self.error, self.leverage)
+            float(each[number] if np.ndim(each) else each)
+            for each in (self.penalty, self.error, self.leverage)
         )
         return Ridge(penalty, lambda: self.coef[number], error, leverage)
 
@@ -179,7 +180,9 @@ class SummedPath(RidgePath):
     def explained(self, products: Array, penalty: float) -> float:
         if spectrum := self._design.spectrum_for(1 / penalty):
             return _explained(spectrum, products, penalty) * self._gram.weight
-        return float(np.square(blas.dtrsv(self._factor(penalty).T, products, trans=1)).sum()) * self._gram.weight
+        return (
+            float(np.square(blas.dtrsv(self._factor(penalty).T, products, trans=1)).sum()) * self._gram.weight
+        )
 
     def _factor(self, penalty: float) -> Array:
         matrix = self._gram.scatter.copy()
@@ -210,7 +213,7 @@ class LeaveOneOutPath(RidgePath):
         self._values, self._vectors = design.gram.spectrum
         cross = design.gram.cross
         self._cross = product(np.atleast_2d(cross), self._vectors, threads).reshape(cross.shape)
-        self._cross_squares = self._cross**2
+        self._cross_squares = (self._cross / design.weight) ** 2
         features = dense_features(design.features, design.scaling, rows)
         features -= design.mean[:-1]
         # Rows that share a key are copies if they agree in a further projection too.
@@ -219,7 +222,10 @@ class LeaveOneOutPath(RidgePath):
         self._weights = np.bincount(places, rows.row_weights())
         self._rotated = rotated = np.empty((len(first), design.size))
         by_rows(
-            lambda run: np.matmul(features[first[run]], self._vectors, out=rotated[run]), 0, len(first), threads
+            lambda run: np.matmul(features[first[run]], self._vectors, out=rotated[run]),
+            0,
+            len(first),
+            threads,
         )
         self._squares = np.square(rotated, out=features[: len(first)])
         self._exact = exact = np.arange(len(first))
@@ -241,8 +247,9 @@ class LeaveOneOutPath(RidgePath):
         error = squares @ factors[exact]
         if len(exact) < len(shares):
             # The other rows' squares are those of all, less these.
-            mean = self._gram.target_scatter * (1 + SUMS_ERROR) - self._cross_squares @ (inverse + penalty * inverse**2)
-            others = np.maximum(mean / self._gram.weight - squares @ shares[exact], 0)
+            mean = self._gram.target_scatter / self._design.weight * (1 + SUMS_ERROR)
+            mean -= self._cross_squares @ (self._design.weight * inverse * (1 + penalty * inverse))
+            others = np.maximum(mean - squares @ shares[exact], 0)
             error += others * np.delete(factors, exact).sum() / np.delete(shares, exact).sum()
         parts = squares * factors[exact] if self._design.shape.of_kernel else None
         solution = partial(_unrotated, self._cross, inverse, self._vectors)
@@ -253,7 +260,7 @@ class LeaveOneOutPath(RidgePath):
 
     def may_improve(self, weakest: Ridge, error: Array) -> Array:
         # Shrinkage adds at most this to the squared error.
-        lengths = self._cross_squares @ (self._values + weakest.penalty) ** -2
+        lengths = self._cross_squares @ (self._design.weight / (self._values + weakest.penalty)) ** 2
         bias = weakest.penalty * lengths / self._design.weight
         return (bias > self.least_gain * error) & (weakest.error < 2 * error)
 

@@ -1,8 +1,8 @@
 """Wild values, such as a sentinel of -999: a few that lie far from all the rest of their column.
 
-The targets count as the last columns. Distances are from the column's median, and values that equal it are set
-aside, so a column that is mostly zero is judged by its other values. Moments and the sample rule out nearly
-every column; only the others cost a pass, which finds any gap in a histogram of the distances' logarithms.
+The targets count as the last columns. Distances are from the column's median, and values that equal it are
+set aside, so a column that is mostly zero is judged by its other values. Moments and the sample rule out
+nearly every column; only the others cost a pass, which finds any gap in a histogram of the distances' logs.
 """
 
 from collections.abc import Sequence

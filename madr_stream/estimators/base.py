@@ -311,9 +311,13 @@ class Estimator(Regressor):
 
     def _require_suits(self, n_targets: int) -> None:
         if not self._TAKES_MANY_TARGETS:
-            require_one_target(n_targets, type(self).__name__, "use MADRRegressor (--model madr), or fit each by itself")
+            require_one_target(
+                n_targets, type(self).__name__, "use MADRRegressor (--model madr), or fit each by itself"
+            )
         if self.kernel in ("spline", "auto"):
-            require_one_target(n_targets, f'kernel="{self.kernel}"', "use another kernel, or fit each by itself")
+            require_one_target(
+                n_targets, f'kernel="{self.kernel}"', "use another kernel, or fit each by itself"
+            )
         if self.log_target:
             require_one_target(n_targets, "log_target", "take the logarithms yourself, or fit each by itself")
         if self.checkpoint is not None:
@@ -603,7 +607,10 @@ def _warn_if_not_converged(model: Model) -> None:
 def shortfall(model: Model) -> str:
     """What to tell the user of a fit that did not converge."""
     if model.by_target:
-        names, short = target_names(model.schema, model.n_targets), np.flatnonzero(~model.by_target["converged"])
+        names, short = (
+            target_names(model.schema, model.n_targets),
+            np.flatnonzero(~model.by_target["converged"]),
+        )
         worst = int(short[model.by_target["duality_gap"][short].argmax()])
         others = f" (the worst of {len(short):,} that fell short)" * (len(short) > 1)
         return f"for the target {names[worst]!r}{others}, {shortfall(of_target(model, worst))}"

@@ -41,7 +41,9 @@ class TrainingRows:
     ) -> Iterator[tuple[Passes, Schema, LogLink | None]]:
         """The passes, the schema of their features, and the link if their targets are logarithms."""
         if self.compact:
-            dataset = dataset.compact(self.effects and dataset.n_targets == 1 and dataset.n_rows - self.n_held >= FEWEST_ROWS)
+            dataset = dataset.compact(
+                self.effects and dataset.n_targets == 1 and dataset.n_rows - self.n_held >= FEWEST_ROWS
+            )
         if self.keyed and (encoder := dataset.schema.encoder):
             encoder = encoder.keyed()
             dataset = dataset.viewed(TermExpansion(encoder), dataset.schema.with_encoder(encoder))

@@ -23,7 +23,9 @@ def updated(estimator: Estimator, dataset: Dataset, monitor: Monitor) -> tuple[M
 
     Calibrated intervals are calibrated again, on new rows that are held out for it.
     """
-    require_one_target(max(estimator.model_.n_targets, dataset.n_targets), "update", "train again on all the rows")
+    require_one_target(
+        max(estimator.model_.n_targets, dataset.n_targets), "update", "train again on all the rows"
+    )
     settings, resources = estimator._settings(), dataset.resources
     old = with_new_levels(estimator.model_, dataset, resources)
     dataset = dataset if old is estimator.model_ else dataset.encoded_again(old.schema)

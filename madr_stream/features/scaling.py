@@ -57,7 +57,9 @@ class Scaling:
         deviation = np.sqrt(target.variance)
         if not deviation.all() and ((deviation == 0) & (target.reach > 0) & (target.reach < 1e-150)).any():
             raise DataError("the targets' differences are too small to square (below 1e-150); rescale them")
-        return replace(self, y_centre=one_or_all(target.mean), y_scale=one_or_all(deviation + (deviation == 0)))
+        return replace(
+            self, y_centre=one_or_all(target.mean), y_scale=one_or_all(deviation + (deviation == 0))
+        )
 
     @property
     def of_target(self) -> "Scaling":
@@ -73,7 +75,9 @@ class Scaling:
 
         The target is still scaled.
         """
-        coef = function[..., :-1] if self.factor is None else solve_transposed(self.factor, function[..., :-1])
+        coef = (
+            function[..., :-1] if self.factor is None else solve_transposed(self.factor, function[..., :-1])
+        )
         if self.panels is not None:
             coef = np.apply_along_axis(self.panels.solve, -1, coef, transposed=True)
         coef = np.multiply(coef, self.multiplier, order="C")

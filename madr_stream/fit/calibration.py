@@ -138,7 +138,9 @@ def band_of_residuals(prepared: Prepared, function: Array, solver: SolverSetting
     # Falkon's rows have the old target, so they give no first guess.
     first = np.zeros(design.size + 1) if design.falkon else None
     plan = plan_solver(design.shape, ridge, solver, passes.resources, 1, first is not None, gram is not None)
-    fitted = solve_jointly(passes, design, ridge, Choice(), lambda _: plan, lambda _: copy(first), from_sums=False)
+    fitted = solve_jointly(
+        passes, design, ridge, Choice(), lambda _: plan, lambda _: copy(first), from_sums=False
+    )
     return Band(half_gap=in_user_units(prepared, design, fitted.functions.reshape(function.shape)))
 
 

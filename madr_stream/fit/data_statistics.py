@@ -62,7 +62,10 @@ def gather_statistics(
     """
     memory.require_statistics_memory(settings.shape(passes.shape).without_further_targets(), passes.resources)
     sampler = sample_job(passes, settings, selections[0] if len(selections) == 1 else None)
-    jobs = [MomentsJob(passes.n_features, each, partition, with_reach, passes.shape.n_targets) for each in selections]
+    jobs = [
+        MomentsJob(passes.n_features, each, partition, with_reach, passes.shape.n_targets)
+        for each in selections
+    ]
     samples, *results = passes.run([sampler, *jobs, *others])
     moments = results[: len(selections)]
     if not all(target.weight for _, target in moments):

@@ -29,7 +29,9 @@ class Group:
     n_lacking: int  # rows that other targets have, and these do not
 
 
-def in_groups(passes: Passes, schema: Schema, most: int, work: Callable[[Group], T]) -> Iterator[tuple[Group, T]]:
+def in_groups(
+    passes: Passes, schema: Schema, most: int, work: Callable[[Group], T]
+) -> Iterator[tuple[Group, T]]:
     """Do the work for groups of at most so many. A group is split where the work raises `TargetsDiffer`."""
     count = passes.shape.n_targets
     patterns, lacking = np.zeros((2, count), np.int64)
@@ -103,4 +105,6 @@ class _KnownSums(MapReduceJob):
 
     def add(self, sums: Array, chunk: Chunk) -> None:
         known = ~_gaps(chunk)
-        sums += chunk.row_weights() @ np.array([np.where(known, np.reshape(np.asarray(chunk.y), known.shape), 0), known])
+        sums += chunk.row_weights() @ np.array(
+            [np.where(known, np.reshape(np.asarray(chunk.y), known.shape), 0), known]
+        )

@@ -1,4 +1,4 @@
-"""The solutions for a design of several targets. Each has its own loss and certificate, and all share passes."""
+"""The solutions for a design's targets. Each has its own loss and certificate, and all share passes."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -39,7 +39,14 @@ class Solutions:
     @classmethod
     def empty(cls, count: int, size: int) -> "Solutions":
         epsilons, objectives, gaps = np.full((3, count), np.nan)
-        return cls(np.zeros((count, size + 1)), epsilons, objectives, gaps, np.zeros(count, bool), np.zeros(count, int))
+        return cls(
+            np.zeros((count, size + 1)),
+            epsilons,
+            objectives,
+            gaps,
+            np.zeros(count, bool),
+            np.zeros(count, int),
+        )
 
     def take(self, number: int, problem: Problem, state: SolverState, tol: float) -> None:
         assert state.theta is not None

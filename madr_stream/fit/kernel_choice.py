@@ -33,17 +33,33 @@ class SharedKernel:
 
     @classmethod
     def choose(
-        cls, passes: Passes, statistics: DataStatistics, settings: FeatureSettings, plan_of_rank: Callable[[int], Plan]
+        cls,
+        passes: Passes,
+        statistics: DataStatistics,
+        settings: FeatureSettings,
+        plan_of_rank: Callable[[int], Plan],
     ) -> "SharedKernel":
-        features, statistics = FeatureMap.of(statistics.moments[0][0]), with_tails(passes, statistics, settings)
+        features, statistics = (
+            FeatureMap.of(statistics.moments[0][0]),
+            with_tails(passes, statistics, settings),
+        )
         kernel, origins, remote = kernel_and_origins(statistics, settings, features, passes.resources.threads)
-        return cls(replace(features, kernel=kernel), origins.numbers, len(remote.numbers) if remote else 0, plan_of_rank)
+        return cls(
+            replace(features, kernel=kernel),
+            origins.numbers,
+            len(remote.numbers) if remote else 0,
+            plan_of_rank,
+        )
 
-    def with_origins(self, passes: Passes, statistics: DataStatistics) -> tuple[Kernel, Sample, Sample | None]:
+    def with_origins(
+        self, passes: Passes, statistics: DataStatistics
+    ) -> tuple[Kernel, Sample, Sample | None]:
         """As `kernel_and_origins`, with these passes' targets and weights."""
         assert self.features.kernel is not None
         count = len(self.origins)
-        origins = Sample(rows_at(passes, self.origins), self.origins, np.ones(count), statistics.sample.threshold)
+        origins = Sample(
+            rows_at(passes, self.origins), self.origins, np.ones(count), statistics.sample.threshold
+        )
         remote = origins.take(np.arange(count - self.n_remote, count)) if self.n_remote else None
         return self.features.kernel, origins, remote
 

@@ -56,7 +56,9 @@ def run_plans(
         if after_pass:
             after_pass()
         sizes = [request.most_edges if isinstance(request, Query) else 0 for request in requests.values()]
-        late = [size and size < total > most_edges for size, total in zip(sizes, accumulate(sizes), strict=True)]
+        late = [
+            size and size < total > most_edges for size, total in zip(sizes, accumulate(sizes), strict=True)
+        ]
         deferred = {steps: requests.pop(steps) for steps in list(compress(requests, late))}
         waiting = _serve(passes, requests)
 

@@ -170,7 +170,9 @@ def _prepare_kernel(
     cache = kernel_cache(shape, passes.resources)
     whitened = cache == "whitened"
     has_all = sample.rows.n_rows == passes.n_rows < FEWEST_ROWS_PER_MEAN * len(order)
-    has_all &= len(order) == shape.n_landmarks and np.array_equal(origins.numbers, sample.numbers[: len(order)])
+    has_all &= len(order) == shape.n_landmarks and np.array_equal(
+        origins.numbers, sample.numbers[: len(order)]
+    )
     plain = Scaling(np.zeros(size), np.ones(size))
     whitening = plain if whitened and has_all else Scaling.whitening(factor, threads)
     scaling = plain if whitened else whitening

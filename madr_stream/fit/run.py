@@ -12,6 +12,7 @@ from ..automatic.wild import WildRows
 from ..data import Schema
 from ..data.chunk import Array
 from ..model.model import Model
+from ..model.targets import of_target
 from ..model.training_statistics import TrainingStatistics
 from ..objective import Loss
 from ..passes.local import Passes
@@ -55,7 +56,7 @@ def fit_model(
     fit = partial(_fit_group, schema=schema, settings=settings, monitor=monitor, plan=plan, n_empty=n_empty)
     if passes.shape.n_targets > 1:
         return fit_targets(passes, schema, settings, monitor, start, on_wild, fit)
-    return fit(passes, start_of=start and (lambda _: start), on_wild=on_wild, checkpoint=checkpoint)
+    return fit(passes, start_of=partial(of_target, start) if start else None, on_wild=on_wild, checkpoint=checkpoint)
 
 
 def _fit_group(
@@ -146,14 +147,19 @@ def _fit_group(
         if design.n_targets > 1:
             warm, loss = start_of is not None, settings.losses[0]
             solved = solve_jointly(prepared.passes, design, loss, choice, plan_for, first_guess, on_gap)
-            model, functions = assemble_jointly(settings, schema, prepared, choice, solved, skipped), solved.functions
+            model, functions = (
+                assemble_jointly(settings, schema, prepared, choice, solved, skipped),
+                solved.functions,
+            )
         else:
             settings = settings.given(choice)
             problems = [make_problem(design, loss) for loss in settings.losses]
             for problem, state in zip(problems, states, strict=True):
                 state.theta = state.theta if state.passes else first_guess(problem)
             warm = states[0].theta is not None and not states[0].passes
-            run_plans(prepared.passes, problems, states, [plan_for(*settings.losses)] * len(problems), after_pass)
+            run_plans(
+                prepared.passes, problems, states, [plan_for(*settings.losses)] * len(problems), after_pass
+            )
             model = assemble(settings, schema, prepared, problems, states)
             functions = np.asarray(states[0].theta)[problems[0].function]
         facts: dict[str, Any] = {

@@ -39,7 +39,9 @@ def fit_targets(
     def plan_of_rank(rank: int) -> Plan:
         return make_plan(shape, settings.losses, settings.solver, resources, rank=rank)
 
-    most = targets_in_group(shape, resources, plan_of_rank(0), shape.n_rows // hold_out.stride if hold_out else 0)
+    most = targets_in_group(
+        shape, resources, plan_of_rank(0), shape.n_rows // hold_out.stride if hold_out else 0
+    )
     kernel = None
     if settings.features.has_landmarks:
         monitor.stage("learning the metric" if settings.features.learns_metric else "choosing landmarks")
@@ -58,7 +60,9 @@ def fit_targets(
             assert start is not None
             return of_target(start, int(group.numbers[number]))
 
-        return fit_group(group.passes, start_of=start and start_of, on_wild=note, shared=kernel, n_lacking=group.n_lacking)
+        return fit_group(
+            group.passes, start_of=start and start_of, on_wild=note, shared=kernel, n_lacking=group.n_lacking
+        )
 
     model = joined([(group.numbers, each) for group, each in in_groups(passes, schema, most, fit)])
     if found and on_wild:

@@ -85,7 +85,12 @@ def assemble(
 
 
 def assemble_jointly(
-    settings: FitSettings, schema: Schema, prepared: Prepared, choice: Choice, solutions: "Solutions", n_skipped: int
+    settings: FitSettings,
+    schema: Schema,
+    prepared: Prepared,
+    choice: Choice,
+    solutions: "Solutions",
+    n_skipped: int,
 ) -> Model:
     """`assemble` for several targets. The choice has not been applied to the settings."""
     design, count = prepared.designs[0], len(solutions.functions)
@@ -94,13 +99,24 @@ def assemble_jointly(
     epsilons[unlearned] = settings.losses[0].epsilon
     if settings.parameters.get("epsilon") is None and settings.level:
         epsilons[unlearned] = _tubes_of_sample(design, solutions.functions, unlearned, 1 - settings.level)
-    figures = {"epsilon": epsilons, "passes": solutions.passes, "strength": choice.strength, "tube": choice.tube}
+    figures = {
+        "epsilon": epsilons,
+        "passes": solutions.passes,
+        "strength": choice.strength,
+        "tube": choice.tube,
+    }
     figures |= {"skipped": n_skipped, **settings.terms_under(choice)}
     if not np.isnan(solutions.objectives).any():
-        figures |= {"objective": solutions.objectives, "duality_gap": solutions.gaps, "converged": solutions.converged}
+        figures |= {
+            "objective": solutions.objectives,
+            "duality_gap": solutions.gaps,
+            "converged": solutions.converged,
+        }
     stop = Stop.CERTIFIED if solutions.converged.all() else solutions.stop
     chosen: dict[str, float | str] = {"outliers": "skip" if settings.skips_wild else "keep"}
-    summary = Summary(design.n_rows, 0, methods=tuple(solutions.methods), stop=stop and stop.value, chosen=chosen)
+    summary = Summary(
+        design.n_rows, 0, methods=tuple(solutions.methods), stop=stop and stop.value, chosen=chosen
+    )
     band = Band(below=Linear(None, epsilons), above=Linear(None, epsilons), level=settings.level)
     features = prepared.features if prepared.features.kernel else FeatureMap()
     prediction = in_user_units(prepared, design, solutions.functions)

@@ -97,6 +97,7 @@ def from_arrays(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> 
     size = kernel.landmarks.n_rows if kernel else splines.n_features if splines else d
     names, by_target = ("prediction", *_BAND_FUNCTIONS), {}
     intercepts: dict[str, Any]
+    settings: dict[str, Any]
     if "targets" in description:
         count = _typed("targets", description["targets"], int)
         _require(count > 1 and len(schema.targets) in (0, count), f"its targets' names do not fit {count}")
@@ -136,7 +137,9 @@ def from_arrays(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> 
     if "link" in description:
         link = LogLink(**_settings(description["link"], get_type_hints(LogLink)))
         _require(min(link.shift, link.total) >= 0 < min(link.floor, link.factor), "its link is out of range")
-    return Model(kind, parameters, schema, features, prediction, band, summary, extras, link, splines, by_target)
+    return Model(
+        kind, parameters, schema, features, prediction, band, summary, extras, link, splines, by_target
+    )
 
 
 class _Arrays(dict[str, Array]):

@@ -27,7 +27,7 @@ CANCELLED = 0.6  # a sum with less than this share of its larger part's variance
 
 
 def importances(model: Model) -> Array:
-    """The effects as shares of their sum. They are equal if no column has any. Several targets' are averaged."""
+    """The effects as shares of their sum. They are equal if no column has any, and averaged over targets."""
     if kernel := model.features.kernel:
         variances = _of_kernel(kernel, np.atleast_2d(np.asarray(model.prediction.coef)), model.schema)
     else:
@@ -129,7 +129,9 @@ def _of_kernel(kernel: "Kernel", coefs: Array, schema: Schema) -> Array:
     """A row for each target. The landmarks stand in for the rows."""
     marks, (columns, n_columns) = kernel.landmarks, source_columns(schema)
     per_pair = min(n_columns, 2 * marks.values.size / marks.n_rows + 1)
-    n_pairs = int(np.clip(PAIRS_NS / (per_pair * (kernel.row_cost + coefs[1:].size / 8)), FEWEST_PAIRS, MOST_PAIRS))
+    n_pairs = int(
+        np.clip(PAIRS_NS / (per_pair * (kernel.row_cost + coefs[1:].size / 8)), FEWEST_PAIRS, MOST_PAIRS)
+    )
     random, squares = np.random.default_rng(0), np.zeros((len(coefs), n_columns))
     pairs = [np.resize(random.permutation(marks.n_rows), n_pairs) for _ in range(2)]
     pairs[1] = random.permutation(pairs[1])

@@ -124,7 +124,7 @@ class Model:
 
     @property
     def row_cost(self) -> float:
-        further = (self.n_targets - 1) * (2 + np.shape(self.prediction.coef)[-1] / 50) if self.by_target else 0.0  # type: ignore[arg-type]
+        further = 2 * self.n_targets + np.asarray(self.prediction.coef).size / 50 if self.by_target else 0.0
         return further + (each.row_cost if (each := self.features.kernel or self.splines) else 0.0)
 
     def predict_chunk(self, chunk: Chunk, interval: bool = False) -> Array:
@@ -148,7 +148,8 @@ class Model:
 
     def predict_chunks(self, passes: Passes, interval: bool = False) -> Iterator[Array]:
         """`predict_chunk` over a data set, in row order."""
-        for part in passes.map(partial(self.predict_chunk, interval=interval), self.row_cost, self.n_targets):
+        predict = partial(self.predict_chunk, interval=interval)
+        for part in passes.for_results(self.n_targets).map(predict, self.row_cost):
             with passes.paused():
                 yield part
 
@@ -175,7 +176,9 @@ class Model:
         if self.by_target:
             products = np.hsplit(self.features.times(chunk, coefs), coefs.shape[1] // self.n_targets)
         else:
-            products = self.splines.times(chunk, coefs) if self.splines else self.features.rows(chunk).times(coefs)
+            products = (
+                self.splines.times(chunk, coefs) if self.splines else self.features.rows(chunk).times(coefs)
+            )
         # A kernel can turn infinity into a finite number; a sum cannot.
         inputs = 0 if self.is_linear else chunk.values.sum(dtype=float)
         if not math.isfinite((products[0, 0] if chunk.n_rows == 1 else products[0].sum()) + inputs):

@@ -28,12 +28,14 @@ def require_one_target(count: int, what: str, remedy: str = "fit each target by 
 
 
 def with_figures(model: Model, figures: dict[str, Array]) -> Model:
-    """The summary then speaks for all targets: it has the sum of the objectives, and the worst of the rest."""
+    """The summary then speaks for all: it has the sum of the objectives, and the worst of the rest."""
     summary = replace(model.summary, epsilon=None, objective=None, duality_gap=None, converged=None)
-    summary = replace(summary, **{name: int(figures[name].max()) for name in ("passes", "skipped")})
+    summary = replace(summary, passes=int(figures["passes"].max()), skipped=int(figures["skipped"].max()))
     if "objective" in figures:
         objective, gap = float(figures["objective"].sum()), float(figures["duality_gap"].max())
-        summary = replace(summary, objective=objective, duality_gap=gap, converged=bool(figures["converged"].all()))
+        summary = replace(
+            summary, objective=objective, duality_gap=gap, converged=bool(figures["converged"].all())
+        )
     chosen = {name: value for name, value in (summary.chosen or {}).items() if name not in figures}
     rows = model.summary.rows + model.summary.skipped - summary.skipped
     summary = replace(summary, rows=rows, chosen=chosen, factors=(1.0, 1.0))
@@ -115,6 +117,8 @@ def joined(groups: Sequence[tuple[Array, Model]]) -> Model:
 
 
 def _figures(summary: Summary) -> dict[str, Any]:
-    figures = {name: kind(value) for name, kind in _TYPES.items() if (value := getattr(summary, name)) is not None}
+    figures = {
+        name: kind(value) for name, kind in _TYPES.items() if (value := getattr(summary, name)) is not None
+    }
     figures |= {name: value for name, value in (summary.chosen or {}).items() if not isinstance(value, str)}
     return figures | dict(zip(_FACTORS, map(float, summary.factors), strict=True))

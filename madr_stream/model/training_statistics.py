@@ -30,7 +30,11 @@ class TrainingStatistics:
     ) -> "TrainingStatistics":
         """`sample` is in order of priority."""
         rows = replace(sample.slice(0, min(sample.n_rows, NOISE_ROWS)), dropped=None)
-        noise = 0.0 if model.by_target else float(np.linalg.norm(rows.y - model.predict_chunk(rows))) / rows.n_rows**0.5
+        noise = (
+            0.0
+            if model.by_target
+            else float(np.linalg.norm(rows.y - model.predict_chunk(rows))) / rows.n_rows**0.5
+        )
         statistics = cls(columns, target, noise, overlaps=overlaps(model, sample))
         if gram is None or model.features.kernel or len(columns.mean) > MOST_CORRELATED:
             return statistics

@@ -35,6 +35,7 @@ class Passes:
     """Each chunk goes to a fixed lane and the lanes' sums merge in a fixed order, so that results repeat."""
 
     n_shards = 0  # on a cluster, where `run` takes ShardJobs in place of WindowJobs
+    result_bytes = RESULT_BYTES
 
     def __init__(self, dataset: Dataset, resources: Resources, on_rows: OnRows | None = None):
         self.dataset, self.resources = dataset, resources
@@ -108,12 +109,15 @@ class Passes:
         self.dataset.require_unchanged()  # mapped rows were used after they were read
         return [job.merge(results) for job, *results in zip(jobs, *lanes, strict=True)]
 
-    def map(self, function: Callable[[Chunk], Any], row_cost: float = 0.0, width: int = 1) -> Iterator[Any]:
-        """The function of each chunk, in row order, with only a few results held at a time.
+    def for_results(self, n_targets: int) -> Self:
+        """Passes whose `map` has room for results of so many targets."""
+        view = copy.copy(self)
+        view.result_bytes = RESULT_BYTES * n_targets
+        return view
 
-        A result is for `width` targets.
-        """
-        spans, n_lanes = self._spans(row_cost, result_bytes=RESULT_BYTES * width)
+    def map(self, function: Callable[[Chunk], Any], row_cost: float = 0.0) -> Iterator[Any]:
+        """The function of each chunk, in row order, with only a few results held at a time."""
+        spans, n_lanes = self._spans(row_cost, result_bytes=self.result_bytes)
         for first in range(0, len(spans), 2 * n_lanes):
             batch = spans[first : first + 2 * n_lanes]
             for span in spans[first + 2 * n_lanes : first + 4 * n_lanes]:

@@ -7,14 +7,16 @@ from .shape import Shape
 
 GROUP_SHARE = 0.25  # of the memory
 SAMPLE_COPIES, CALIBRATED_SAMPLE_COPIES = 3, 12  # of a target's part of the sample, at the most
-# Vectors over the features: of the fitted models; of a group's sums and choice, with and without a Gram matrix.
+# Vectors over the features: of the models; of a group's sums and choice, with and without a Gram matrix.
 MODEL_VECTORS, SUMMED_VECTORS, ITERATED_VECTORS = 2, 10, 32
 SOLVER_VECTORS, SOLVER_BYTES = 20, 1 << 15  # a solver's own, beside its history; and its objects
 
 
 def require_room_for_models(shape: Shape, resources: Resources, calibrated: bool) -> None:
     needed = 8 * shape.n_targets * shape.n_features * MODEL_VECTORS * (1 + calibrated)
-    resources.require(needed / (2 * GROUP_SHARE), f"a fit of {shape.n_targets:,} targets on {shape.n_features:,} features")
+    resources.require(
+        needed / (2 * GROUP_SHARE), f"a fit of {shape.n_targets:,} targets on {shape.n_features:,} features"
+    )
 
 
 def targets_in_group(shape: Shape, resources: Resources, plan: Plan, n_held: int = 0) -> int:
@@ -34,5 +36,7 @@ def solvers_at_once(shape: Shape, plan: Plan, n_sampled: int, own_factors: bool)
     each += 2 * memory.square_bytes(shape.n_features) * own_factors
     each += memory.DUAL_ROW_BYTES * shape.n_rows * any(stage.method == "dual" for stage in plan.stages)
     if any(stage.method == "asgd" for stage in plan.stages):
-        each += memory.ASGD_COLUMN_BYTES * shape.n_features * plan.threads + memory.JOB_ROW_BYTES * shape.n_rows
+        each += (
+            memory.ASGD_COLUMN_BYTES * shape.n_features * plan.threads + memory.JOB_ROW_BYTES * shape.n_rows
+        )
     return max(int(plan.solver_memory / each), 1)
