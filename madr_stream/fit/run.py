@@ -56,7 +56,9 @@ def fit_model(
     fit = partial(_fit_group, schema=schema, settings=settings, monitor=monitor, plan=plan, n_empty=n_empty)
     if passes.shape.n_targets > 1:
         return fit_targets(passes, schema, settings, monitor, start, on_wild, fit)
-    return fit(passes, start_of=partial(of_target, start) if start else None, on_wild=on_wild, checkpoint=checkpoint)
+    return fit(
+        passes, start_of=partial(of_target, start) if start else None, on_wild=on_wild, checkpoint=checkpoint
+    )
 
 
 def _fit_group(

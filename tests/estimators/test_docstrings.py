@@ -42,7 +42,7 @@ def test_every_public_attribute_is_documented(cls):
     estimator = cls().fit(*dense(40, 0))
     public = {name for name in dir(estimator) if not name.startswith("_") and hasattr(estimator, name)}
     data = {name for name in public if not inspect.ismethod(getattr(estimator, name))}
-    assert data | {"feature_names_in_", "gamma_"} == {
+    assert data | {"feature_names_in_", "gamma_", "target_names_"} == {
         *entries(cls, "Parameters"),
         *entries(cls, "Attributes"),
     }
