@@ -9,7 +9,22 @@ from libc.stdint cimport int32_t, int64_t
 import numpy as np
 
 from .rows cimport real
-from .vector cimport clip, multiversioned
+from .vector cimport clip, exclusive, multiversioned
+
+cdef extern from *:
+    """
+    typedef int32_t four __attribute__((vector_size(16), aligned(4), may_alias));
+    #define ZIP(a, b, k) ((four){(a)[k], (b)[k], (a)[k + 1], (b)[k + 1]})
+    static inline void transpose_four(const void* from, Py_ssize_t pitch, void* to, Py_ssize_t width) {
+        int32_t *in = (int32_t*) from, *out = (int32_t*) to;
+        const four *a = (four*) in, *b = (four*) (in + pitch);
+        const four *c = (four*) (in + 2 * pitch), *d = (four*) (in + 3 * pitch);
+        four p = ZIP(*a, *c, 0), q = ZIP(*b, *d, 0), r = ZIP(*a, *c, 2), s = ZIP(*b, *d, 2);
+        *(four*) out = ZIP(p, q, 0), *(four*) (out + width) = ZIP(p, q, 2);
+        *(four*) (out + 2 * width) = ZIP(r, s, 0), *(four*) (out + 3 * width) = ZIP(r, s, 2);
+    }
+    """
+    void transpose_four(const void*, Py_ssize_t, void*, Py_ssize_t) noexcept nogil  # 4 x 4 items of 4 bytes
 
 cdef enum:
     TILE = 64  # rows that are expanded together
@@ -146,49 +161,52 @@ cdef class Expander:
 
     def expand(self, const double[:, ::1] x, real[:, ::1] values, int32_t[:, ::1] indices):
         """Every row gets `width` entries, of which some may be zero."""
-        cdef Py_ssize_t n = x.shape[0], top = 0
-        if x.shape[1] != self.n_variables or not (
-            n == values.shape[0] == indices.shape[0] and self.width == values.shape[1] == indices.shape[1]
-        ):
+        cdef Py_ssize_t n = x.shape[0], top = 0, count, width = self.width
+        if not (n == values.shape[0] == indices.shape[0] and width == values.shape[1] == indices.shape[1]):
             raise ValueError("the shapes differ")
-        cdef double[::1] scratch = np.empty(2 * TILE * self.bases.shape[0] + 1)
-        with nogil:
-            while top < n and self.width:
-                write_tile(self, &x[top, 0], min(<Py_ssize_t> TILE, n - top), &scratch[0], &values[top, 0],
-                           &indices[top, 0])
-                top += TILE
-
-    def times(self, const double[:, ::1] x, const double[:, ::1] coefs):
-        """The products of the rows' features with each row of `coefs`."""
-        cdef Py_ssize_t n = x.shape[0], top = 0, count, i, k, j, width = self.width
-        cdef double total
-        if x.shape[1] != self.n_variables or coefs.shape[1] != self.n_features:
-            raise ValueError("the shapes differ")
-        result = np.zeros((coefs.shape[0], n))
-        cdef double[:, ::1] out = result
-        cdef double[::1] scratch = np.empty(2 * TILE * (self.bases.shape[0] + width) + 1)
-        cdef double* values = &scratch[2 * TILE * self.bases.shape[0]]
-        cdef int32_t* indices = <int32_t*> (values + TILE * width)
+        cdef double[::1] scratch = self._scratch(x.shape[1])
+        cdef real* entries = <real*> &scratch[0]
+        cdef int32_t* features = <int32_t*> &scratch[TILE * width]
         with nogil:
             while top < n and width:
                 count = min(<Py_ssize_t> TILE, n - top)
-                write_tile(self, &x[top, 0], count, &scratch[0], values, indices)
+                write_tile(self, &x[top, 0], count, &scratch[2 * TILE * width], entries, features)
+                transpose(entries, features, count, width, &values[top, 0], &indices[top, 0])
+                top += count
+
+    def times(self, const double[:, ::1] x, const double[:, ::1] coefs):
+        """The products of the rows' features with each row of `coefs`."""
+        cdef Py_ssize_t n = x.shape[0], top = 0, count, k, width = self.width
+        if coefs.shape[1] != self.n_features:
+            raise ValueError("the shapes differ")
+        result = np.zeros((coefs.shape[0], n))
+        cdef double[:, ::1] out = result
+        cdef double[::1] scratch = self._scratch(x.shape[1])
+        cdef int32_t* features = <int32_t*> &scratch[TILE * width]
+        with nogil:
+            while top < n and width:
+                count = min(<Py_ssize_t> TILE, n - top)
+                write_tile(self, &x[top, 0], count, &scratch[2 * TILE * width], &scratch[0], features)
                 for k in range(coefs.shape[0]):
-                    for i in range(count):
-                        total = 0
-                        for j in range(i * width, (i + 1) * width):
-                            total += values[j] * coefs[k, indices[j]]
-                        out[k, top + i] = total
+                    add_products(&scratch[0], features, count, width, &coefs[k, 0], &out[k, top])
                 top += count
         return result
 
+    def _scratch(self, n_variables):
+        """For a tile's entries and features, and then its bases' numbers and places."""
+        if n_variables != self.n_variables:
+            raise ValueError("the shapes differ")
+        return np.empty(2 * TILE * (self.width + self.bases.shape[0]) + 1)
 
-cdef multiversioned write_tile(Expander self, const double* x, Py_ssize_t n, double* numbers, real* values,
-                               int32_t* indices) noexcept nogil:
-    cdef Py_ssize_t n_bases = self.bases.shape[0], d = self.n_variables, width = self.width, b, i, j
+
+cdef multiversioned write_tile(Expander self, const double* x, Py_ssize_t n, double* numbers, real* entries,
+                               int32_t* features) noexcept nogil:
+    """A run of TILE entries, and one of features, for each place in a row."""
+    cdef Py_ssize_t n_bases = self.bases.shape[0], d = self.n_variables, b, i, j
     cdef int32_t* places = <int32_t*> (numbers + TILE * n_bases)
     cdef double[TILE] run
     cdef const Basis* basis
+    cdef const Term* term
     cdef Line line
     for b in range(n_bases):
         basis = &self.bases[b]
@@ -199,48 +217,66 @@ cdef multiversioned write_tile(Expander self, const double* x, Py_ssize_t n, dou
     for j in range(self.lines.shape[0]):
         line = self.lines[j]
         for i in range(n):
-            run[i] = (clip(x[i * d + line.variable], line.low, line.high) - line.centre) * line.scale
+            run[i] = x[i * d + line.variable]
         for i in range(n):
-            values[i * width + j], indices[i * width + j] = <real> run[i], <int32_t> j
+            entries[TILE * j + i] = <real> ((clip(run[i], line.low, line.high) - line.centre) * line.scale)
+            features[TILE * j + i] = <int32_t> j
     for j in range(self.terms.shape[0]):
-        write_term(&self.terms[j], &self.bases[0], places, numbers, n, width, values, indices)
+        term = &self.terms[j]
+        write_term(term, &self.bases[0], places, numbers, n, entries + TILE * term.slot,
+                   features + TILE * term.slot)
 
 
 cdef inline void write_term(const Term* term, const Basis* bases, const int32_t* places,
-                            const double* numbers, Py_ssize_t n, Py_ssize_t width, real* values,
-                            int32_t* indices) noexcept nogil:
+                            const double* numbers, Py_ssize_t n, real* entries,
+                            int32_t* features) noexcept nogil:
+    """The second of two hats has the value t, and the first 1 - t."""
     cdef Py_ssize_t i
-    cdef bint paired = term.second >= 0, wide_a = bases[term.first].kind == HATS
-    cdef bint wide_b = paired and bases[term.second].kind == HATS
-    cdef int32_t stride = bases[term.second].size if paired else 1, feature = term.feature, cell
-    cdef int32_t step = 1 if wide_b else stride
-    cdef const int32_t* p = places + TILE * term.first
-    cdef const int32_t* q = places + TILE * (term.second if paired else 0)
-    cdef const double* s = numbers + TILE * term.first
-    cdef const double* t = numbers + TILE * (term.second if paired else 0)
-    cdef double scale = term.scale, low, high
-    cdef int32_t[TILE] cells
-    cdef double[TILE] totals
-    values += term.slot
-    indices += term.slot
-    for i in range(n):
-        cells[i] = feature + p[i] * stride + (q[i] if paired else 0)
-        totals[i] = scale * (1 if wide_a else s[i]) * (1 if wide_b or not paired else t[i])
-    if wide_a and wide_b:
+    cdef int32_t first = term.first, second = max(term.second, 0), a, b, feature
+    cdef int32_t stride = bases[second].size if term.second >= 0 else 1
+    cdef bint hats_a = bases[first].kind == HATS, hats_b = term.second >= 0 and bases[second].kind == HATS
+    cdef const int32_t* p = places + TILE * first
+    cdef const int32_t* q = places + TILE * second
+    cdef const double* s = numbers + TILE * first
+    cdef const double* t = numbers + TILE * second
+    cdef double base_a, slope_a, base_b, slope_b
+    for a in range(1 + hats_a):
+        base_a = term.scale if hats_a and not a else 0
+        slope_a = term.scale - 2 * base_a
+        for b in range(1 + hats_b):
+            base_b = hats_b and not b
+            slope_b = 1 - 2 * base_b
+            feature = term.feature + a * stride + b
+            if term.second < 0:
+                for i in range(n):
+                    entries[i] = <real> (base_a + slope_a * s[i])
+                for i in range(n):
+                    features[i] = feature + p[i]
+            else:
+                for i in range(n):
+                    entries[i] = <real> ((base_a + slope_a * s[i]) * (base_b + slope_b * t[i]))
+                for i in range(n):
+                    features[i] = feature + p[i] * stride + q[i]
+            entries += TILE
+            features += TILE
+
+
+cdef multiversioned transpose(const real* entries, const int32_t* features, Py_ssize_t n, Py_ssize_t width,
+                              real* values, int32_t* indices) noexcept nogil:
+    cdef Py_ssize_t i, j, slot, done = n & ~3 if sizeof(real) == 4 and width >= 4 else 0
+    for i in range(0, done, 4):
+        for j in range(0, width, 4):
+            slot = min(j, width - 4)  # the last four may overlap those before
+            transpose_four(entries + TILE * slot + i, TILE, values + i * width + slot, width)
+            transpose_four(features + TILE * slot + i, TILE, indices + i * width + slot, width)
+    for i in range(done, n):
+        for j in range(width):
+            values[i * width + j], indices[i * width + j] = entries[TILE * j + i], features[TILE * j + i]
+
+
+cdef multiversioned add_products(const double* entries, const int32_t* features, Py_ssize_t n,
+                                 Py_ssize_t width, const double* coef, exclusive out) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for j in range(width):
         for i in range(n):
-            cell, high = cells[i], scale * s[i]
-            low = scale - high
-            values[0], values[1] = <real> (low * (1 - t[i])), <real> (low * t[i])
-            values[2], values[3] = <real> (high * (1 - t[i])), <real> (high * t[i])
-            indices[0], indices[1], indices[2], indices[3] = cell, cell + 1, cell + stride, cell + stride + 1
-            values += width
-            indices += width
-    elif wide_a or wide_b:
-        s = s if wide_a else t
-        for i in range(n):
-            cell, high = cells[i], totals[i] * s[i]
-            values[i * width], values[i * width + 1] = <real> (totals[i] - high), <real> high
-            indices[i * width], indices[i * width + 1] = cell, cell + step
-    else:
-        for i in range(n):
-            values[i * width], indices[i * width] = <real> totals[i], cells[i]
+            out[i] += entries[TILE * j + i] * coef[features[TILE * j + i]]
