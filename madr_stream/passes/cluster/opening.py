@@ -4,7 +4,7 @@ import os
 import uuid
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -98,7 +98,10 @@ class Opener:
         options = with_partitions(
             options, paths, lambda path: isinstance(path, Url) or bool(self._versions[path]), self._format
         )
-        runs, token = _deal([self._readers(path) for path in paths], list(self._resources)), uuid.uuid4().hex
+        # Workers that shared a file at a URL would each download all of it. A store's chunks come singly.
+        urls = {number: path for number, path in enumerate(paths) if isinstance(path, Url)}
+        whole = {number for number, url in urls.items() if url.kind != "store" or url.is_web}
+        runs, token = _deal(list(map(self._readers, paths)), list(self._resources), whole), uuid.uuid4().hex
 
         def start(number: int, options: ReadOptions) -> _Dealt:
             file, fractions, worker = runs[number]
@@ -181,20 +184,12 @@ class Opener:
                         f"{path} differs from worker to worker; give each shard a name of its own"
                     )
 
-    def _readers(self, path: str) -> tuple[int, list[str], bool]:
-        """A file's size, the workers that have it, and whether they may share it. If none has it, any."""
-        if isinstance(path, Url):  # each worker would download a whole file, but only its own chunks
-            return (
-                path.size or _UNKNOWN_SIZE,
-                sorted(self._resources),
-                path.kind == "store" and not path.is_web,
-            )
+    def _readers(self, path: str) -> tuple[int, list[str]]:
+        """A file's size, and the workers that have it. If none has, any will say so."""
+        if isinstance(path, Url):
+            return path.size or _UNKNOWN_SIZE, sorted(self._resources)
         copies = self._versions[path]
-        return (
-            max((each.size for each in copies.values()), default=0),
-            sorted(copies or self._resources),
-            True,
-        )
+        return max((each.size for each in copies.values()), default=0), sorted(copies or self._resources)
 
     def _format(self, path: str, options: ReadOptions) -> str:
         if isinstance(path, Url):
@@ -282,18 +277,18 @@ class Opener:
 
 
 def _deal(
-    files: Sequence[tuple[int, list[str], bool]], workers: Sequence[str]
+    files: Sequence[tuple[int, list[str]]], workers: Sequence[str], whole: Container[int] = ()
 ) -> list[tuple[int, tuple[float, float], str]]:
     """(file, fractions of its rows, worker) in row order, with about equal bytes for each worker."""
-    fair = sum(size for size, *_ in files) / len(workers)
+    fair = sum(size for size, _ in files) / len(workers)
     loads, runs = dict.fromkeys(workers, 0.0), []
     # Files that few workers can read go first, and then the large ones.
     for number in sorted(range(len(files)), key=lambda i: (len(files[i][1]), -files[i][0])):
-        (size, readers, divisible), start = files[number], 0.0
+        (size, readers), start = files[number], 0.0
         while start < 1:
             worker = min(readers, key=loads.__getitem__)
             room, left = fair - loads[worker], (1 - start) * size
-            cut = divisible and len(readers) > 1 and min(room, left - room) > UNEVENNESS * fair
+            cut = number not in whole and len(readers) > 1 and min(room, left - room) > UNEVENNESS * fair
             stop = start + room / size if cut else 1.0
             runs.append((number, (start, stop), worker))
             loads[worker] += (stop - start) * size
