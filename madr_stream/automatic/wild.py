@@ -7,6 +7,7 @@ nearly every column; only the others cost a pass, which finds any gap in a histo
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,8 @@ TAIL_SPACINGS, TAIL_ROWS = 8, 25  # a heavy tail leaves a gap of so many usual s
 MOST_SHARE, MOST_OFF_CENTRE_SHARE, FEW_ROWS = 0.025, 0.15, 3  # that may be wild
 SPARSEST, FEWEST_VALUES = 0.01, 20  # non-zeros of a column that is judged
 GLANCED_ROWS = 256
-BINS_PER_OCTAVE, N_BINS = 4, 600
+BINS_PER_OCTAVE, N_BINS = 4, 680
+HEADROOM = 2.0**20  # of a histogram over the reach, so that it can take rows that were not seen yet
 EXAMPLES, ORDINARY_EXAMPLES = 20, 300  # rows, to see whether the features explain the wild ones
 EXPLAINED = 0.5  # they do if the error is under this share of the distance
 
@@ -56,9 +58,14 @@ class WildRows:
 
 
 def find_wild_rows(
-    passes: Passes, columns: Moments, target: Moments, sample: Chunk, for_any: bool = False
+    passes: Passes,
+    columns: Moments,
+    target: Moments,
+    sample: Chunk,
+    for_any: bool = False,
+    findings: "Findings | None" = None,
 ) -> WildRows | None:
-    """`sample` is in random order.
+    """`sample` is in random order. `findings` keeps what the passes find, and may save them.
 
     Several targets must have the same wild rows, or else `TargetsDiffer` is raised. With `for_any`, they are
     those that are wild for any of them.
@@ -67,16 +74,15 @@ def find_wild_rows(
     if not len(suspects):
         return None
     reach = np.append(columns.reach, target.reach)[suspects]
-    (histograms,) = passes.run([_Histograms(suspects, centres, reach)])
-    radii = reach * [_radius(each, target.weight, target.n_rows) for each in histograms]
-    fences, checked = Fences(suspects, centres, radii), False
+    findings = findings or Findings()
+    fences, checked = findings.gaps(passes, _Histograms(suspects, centres, HEADROOM * reach), target), False
     while np.isfinite(fences.radii).any():
         gapped = np.isfinite(fences.radii)
         fences = Fences(fences.columns[gapped], fences.centres[gapped], fences.radii[gapped])
         compared = sample.n_targets > 1 and not (for_any or checked)
         if compared:
             _require_same_rows(passes, fences, sample)
-        count, numbers, examples = passes.run([_Examples(fences)])[0]
+        fences, (count, numbers, examples) = findings.beyond(passes, fences)
         verdicts = _explained(fences, concatenate(examples), sample) & (not checked)
         owners = fences.columns - sample.n_features  # negative for a feature
         own = verdicts[owners >= 0, owners[owners >= 0]]
@@ -147,16 +153,16 @@ class _Histograms(MapReduceJob):
     """The weight by column, side and bin. The last bin ends at 4 `reach`; bin 0 is the centre itself."""
 
     def __init__(self, columns: Array, centres: Array, reach: Array):
-        self._columns, self._centres, self._reach = columns, centres, reach
+        self.columns, self.centres, self.reach = columns, centres, reach
         self.row_cost, self.lane_bytes = 20.0 * len(columns), 16.0 * N_BINS * len(columns)
 
     def start(self) -> Array:
-        return np.zeros((len(self._columns), 2, N_BINS))
+        return np.zeros((len(self.columns), 2, N_BINS))
 
     def add(self, sums: Array, chunk: Chunk) -> None:
         for number, histogram in enumerate(sums):
-            offsets = _columns(chunk, self._columns[number : number + 1])[:, 0] - self._centres[number]
-            octaves = np.log2(np.abs(offsets) / (4 * self._reach[number]) + 1e-300)
+            offsets = _columns(chunk, self.columns[number : number + 1])[:, 0] - self.centres[number]
+            octaves = np.log2(np.abs(offsets) / (4 * self.reach[number]) + 1e-300)
             bins = np.clip(N_BINS + BINS_PER_OCTAVE * octaves, 1, N_BINS - 1).astype(np.intp) * (offsets != 0)
             histogram.flat += np.bincount(bins + N_BINS * (offsets > 0), chunk.row_weights(), 2 * N_BINS)
 
@@ -209,6 +215,58 @@ class _Examples(MapReduceJob):
         rows = {number: row for _, *found in results for number, row in zip(*found, strict=True)}
         first = sorted(rows)[:EXAMPLES]
         return sum(count for count, *_ in results), first, [rows[number] for number in first]
+
+
+class Findings:
+    """The results of the screen's passes.
+
+    After a screen of some rows, its `jobs` may go on over the others in any pass. A screen of all rows then
+    takes no pass of its own, unless they show a further suspect or a value in one of the gaps.
+    """
+
+    def __init__(self) -> None:
+        self._sums: dict[Any, Any] = {}  # by job, with the histograms first
+        self._radii: dict[int, float] = {}  # by column
+
+    @property
+    def jobs(self) -> list[MapReduceJob]:
+        return list(self._sums)
+
+    def add(self, results: Sequence[Any]) -> None:
+        """Those of `jobs`, over further rows."""
+        for job, result in zip(self.jobs, results, strict=True):
+            self._sums[job] = job.merge([self._sums[job], result])
+
+    def gaps(self, passes: Passes, wanted: _Histograms, target: Moments) -> Fences:
+        """A radius for each of the columns, which is infinite if it has no gap."""
+        job = next(iter(self._sums), wanted)
+        places = job.columns.searchsorted(wanted.columns)
+        covers = np.isin(wanted.columns, job.columns).all()
+        if job is wanted or not covers or (wanted.reach > HEADROOM * job.reach[places]).any():
+            job, places, self._radii = wanted, np.arange(len(wanted.columns)), {}
+            self._sums = {job: passes.run([job])[0]}
+        for column, reach, histogram in zip(
+            wanted.columns, job.reach[places], self._sums[job][places], strict=True
+        ):
+            radii = reach * _radius(histogram, target.weight, target.n_rows), self._radii.get(column, np.inf)
+            low, high = np.sort(N_BINS + BINS_PER_OCTAVE * np.log2(np.divide(radii, 4 * reach)))
+            same_rows = high < np.inf and not histogram[:, int(low) : int(high) + 1].any()
+            self._radii[column] = radii[int(same_rows)]
+        return Fences(
+            wanted.columns, job.centres[places], np.array([self._radii[each] for each in wanted.columns])
+        )
+
+    def beyond(self, passes: Passes, fences: Fences) -> tuple[Fences, _Found]:
+        """The rows beyond them. Equal fences are given back as the same object."""
+        for job in list(self._sums)[1:]:
+            if (
+                np.array_equal(job.fences.columns, fences.columns)
+                and (job.fences.radii == fences.radii).all()
+            ):
+                return job.fences, self._sums[job]
+        job = _Examples(fences)
+        self._sums[job] = passes.run([job])[0]
+        return fences, self._sums[job]
 
 
 def _explained(fences: Fences, wild: Chunk, sample: Chunk) -> Array:

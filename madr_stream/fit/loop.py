@@ -55,11 +55,7 @@ def run_plans(
         requests, waiting = deferred | _next_requests(passes, waiting), {}
         if after_pass:
             after_pass()
-        sizes = [request.most_edges if isinstance(request, Query) else 0 for request in requests.values()]
-        late = [
-            size and size < total > most_edges for size, total in zip(sizes, accumulate(sizes), strict=True)
-        ]
-        deferred = {steps: requests.pop(steps) for steps in list(compress(requests, late))}
+        deferred = {steps: requests.pop(steps) for steps in _that_wait(requests, most_edges)}
         waiting = _serve(passes, requests)
 
 
@@ -103,6 +99,16 @@ def _next_requests(passes: Passes, results: dict[Steps, Any]) -> dict[Steps, Any
         asides = {steps: requests.pop(steps) for steps in results if isinstance(requests.get(steps), Aside)}
         results = dict(zip(asides, passes.in_parallel([each.work for each in asides.values()]), strict=True))
     return {steps: requests[steps] for steps in solvers if steps in requests}
+
+
+def _that_wait(requests: dict[Steps, Any], most_edges: float) -> list[Steps]:
+    """Active sets that have no room yet; and sweeps, until those that fail a check can share them."""
+    queries = {steps: request for steps, request in requests.items() if isinstance(request, Query)}
+    sizes = [query.most_edges for query in queries.values()]
+    late = [size and size < total > most_edges for size, total in zip(sizes, accumulate(sizes), strict=True)]
+    checking = any(not query.wants_slopes for query in queries.values())
+    sweeping = [steps for steps, request in requests.items() if checking and isinstance(request, WindowJob)]
+    return [*compress(queries, late), *sweeping]
 
 
 def _serve(passes: Passes, requests: dict[Steps, Any]) -> dict[Steps, Any]:
