@@ -16,8 +16,8 @@ VALUES_PER_BLOCK_PASS = 11  # non-zeros in a row, for each pass that the first f
 FEWEST_BLOCK_VALUES, PLENTY_BLOCK_VALUES = 30, 100  # non-zeros of a rare column, in the rows that are summed
 
 # A step takes about 15 products with the held rows, and a solve against the block with each.
-LEAST_STRIDE, BEST_STRIDE, BLOCK_SOLVE_SHARE = 6, 32, 0.5
-FEWEST_HELD_ROWS, HELD_ROWS_PER_COLUMN, HELD_SHARE = 50_000, 2, 0.5
+LEAST_STRIDE, BEST_STRIDE, BLOCK_SOLVE_SHARE = 12, 32, 0.5
+FEWEST_HELD_ROWS, HELD_ROWS_PER_COLUMN, HELD_SHARE = 50_000, 4, 0.5
 FEWEST_HELD_VALUES = 12  # in a row; with fewer, the diagonal is never far off
 
 
