@@ -1,10 +1,15 @@
 """The strength and the mix of a loss, from a design's rows. The final fit takes them as given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..data.chunk import Chunk, concatenate
+from ..data.chunk import Array, Chunk, concatenate
+from ..features.moments import one_or_all
+from ..features.statistics import rows_at
 from ..objective import Loss
 from ..passes.local import Passes
 from ..plan.planner import Plan, plan_choice
@@ -26,8 +31,10 @@ LEAST_TWIN_WEIGHT = 100  # of the whole loss; under less, the penalty on the int
 
 @dataclass(frozen=True)
 class Choice:
-    strength: float = 1.0
-    tube: float = 1.0  # a further factor on the hinges
+    """Each is a number, or has one for each of several targets."""
+
+    strength: Any = 1.0
+    tube: Any = 1.0  # a further factor on the hinges
 
     def apply(self, loss: Loss) -> Loss:
         return loss.scaled(self.strength, self.tube)
@@ -37,29 +44,49 @@ class Choice:
 class Evidence:
     """What ridge regression finds, which serves every loss on the same design."""
 
-    residuals: Residuals
+    ridge: Ridge
+    residuals: Callable[[int], Residuals]  # of the target with this number
     design: Design
     n_rows: float  # Kish's effective number
     plentiful: bool  # rows so outnumber features that a strength of one does no harm
 
+    @classmethod
+    def of(
+        cls, design: Design, ridge: Ridge, path: RidgePath | None, n_rows: float, plentiful: bool
+    ) -> "Evidence":
+        """Several targets' residuals are too many to keep, and one's are smaller than the path."""
+        if design.n_targets > 1:
+            return cls(ridge, partial(_residuals, design, ridge, path), design, n_rows, plentiful)
+        return cls(ridge, [_residuals(design, ridge, path, 0)].__getitem__, design, n_rows, plentiful)
+
     def choose(self, loss: Loss, free_mix: bool, by_asgd: bool) -> Choice:
         """`loss` has its epsilon in the user's units."""
-        design, usual = self.design, self.n_rows / self.design.weight
-        if not design.y_deviation:
-            return Choice(float(f"{usual:.3g}"))
-        if design.falkon and free_mix and self.residuals.ridge.leverage > MOST_SMOOTH_LEVERAGE:
-            return Choice(float(f"{choose_mix(self.residuals, loss.scaled(1.0, 0.0), False)[0]:.3g}"), 0.0)
-        strength, tube = choose_mix(
-            self.residuals, replace(loss, epsilon=loss.epsilon / design.scaling.y_scale), free_mix
+        design, usual, count = self.design, self.n_rows / self.design.weight, self.design.n_targets
+        varies = np.broadcast_to(design.y_deviation > 0, count)
+        penalties, scales = (
+            np.broadcast_to(each, count) for each in (self.ridge.penalty, design.scaling.y_scale)
         )
+        rough = np.broadcast_to(self.ridge.leverage > MOST_SMOOTH_LEVERAGE, count) & bool(
+            design.falkon and free_mix
+        )
+        strengths, tubes = np.full(count, usual), 1.0 - (varies & rough)
+        if loss.curvature:  # without hinges, it is ridge regression
+            strengths = 1 / (penalties * loss.curvature)
+        for j in np.flatnonzero(varies & ~rough & bool(loss.cap or not loss.curvature)).tolist():
+            scaled = replace(loss, epsilon=loss.epsilon / scales[j])
+            strengths[j], tubes[j] = choose_mix(self.residuals(j), scaled, free_mix)
         if self.plentiful:
-            weaker = self.residuals.ridge.penalty * usual < 0.99 * USUAL_PENALTY
-            strength = max(strength, usual) if weaker else usual
+            weaker = penalties * usual < 0.99 * USUAL_PENALTY
+            strengths = np.where(weaker, np.maximum(strengths, usual), usual)
         elif loss.above != loss.below:
-            strength = max(strength, min(LEAST_TWIN_WEIGHT, self.n_rows) / design.weight)
+            strengths = np.maximum(strengths, min(LEAST_TWIN_WEIGHT, self.n_rows) / design.weight)
         if by_asgd and not loss.curvature:  # its few passes do not settle strong hinges alone
-            strength = min(strength, usual)
-        return Choice(float(f"{strength:.3g}"), float(f"{tube:.3g}"))
+            strengths = np.minimum(strengths, usual)
+        return Choice(_rounded(np.where(varies, strengths, usual)), _rounded(tubes))
+
+
+def _rounded(values: Array) -> Any:
+    return one_or_all(np.array([float(f"{value:.3g}") for value in values.tolist()]))
 
 
 def effective_rows(design: Design, sample: Chunk) -> float:
@@ -100,31 +127,41 @@ def gather_evidence(
             rows := concatenate(passes.run([RowsByKey(keys, design.selection, how.left_out_share)])[0])
         ).n_rows
     ):
-        path = LeaveOneOutPath(design, rows)
+        path = LeaveOneOutPath(
+            design, rows, partial(_targets_of, passes, rows) if design.n_targets > 1 else None
+        )
         ridge = path.best(path.trace / STEP**4)
     else:
         return summed_evidence(design, n_rows, plentiful=True)
-    return Evidence(_residuals(design, ridge, path), design, n_rows, plentiful=False)
+    return Evidence.of(design, ridge, path, n_rows, plentiful=False)
 
 
 def summed_evidence(design: Design, n_rows: float, plentiful: bool) -> Evidence:
     """From the Gram matrix alone. Without one, the residuals are those of the mean."""
     usual = USUAL_PENALTY * design.weight / n_rows
     if design.gram is None:
-        ridge = Ridge(usual, np.zeros(design.size), design.y_deviation**2, 0.0)
-        return Evidence(_residuals(design, ridge, None), design, n_rows, plentiful)
+        ridge = Ridge(
+            usual, partial(np.zeros, (*np.shape(design.y_mean), design.size)), design.y_deviation**2, 0.0
+        )
+        return Evidence.of(design, ridge, None, n_rows, plentiful)
     share = design.gram.weight / design.weight
     path = SummedPath(design, share * n_rows)
     ridge = path.best(usual, weaker_only=plentiful)
     # All rows have less leverage than a share of them. The error is about noise / (1 - leverage).
-    leverage = min(ridge.leverage, 0.99)
+    leverage = np.minimum(ridge.leverage, 0.99)
     ridge = replace(
         ridge, error=ridge.error * (1 - leverage) / (1 - share * leverage), leverage=share * leverage
     )
-    return Evidence(_residuals(design, ridge, path), design, n_rows, plentiful)
+    return Evidence.of(design, ridge, path, n_rows, plentiful)
 
 
-def _residuals(design: Design, ridge: Ridge, path: RidgePath | None) -> Residuals:
+def _targets_of(passes: Passes, rows: Chunk, places: Array) -> Array:
+    """For rows that hold their numbers in place of their targets."""
+    return np.asarray(rows_at(passes, np.asarray(rows.y)[places].astype(np.int64)).y)
+
+
+def _residuals(design: Design, ridge: Ridge, path: RidgePath | None, number: int) -> Residuals:
+    design, ridge = design.of_target(number), ridge.of_target(number)
     function = np.append(ridge.coef, design.y_mean - design.mean[:-1] @ ridge.coef)
     values = (design.sample_target - design.on_sample(function)) / max(1 - ridge.leverage, 1e-9)
     weights, order = design.sample_weights / design.weight, np.argsort(values)

@@ -53,7 +53,11 @@ class RowKeys(Broadcast):
     def project(self, chunk: Chunk, with_target: bool = True) -> Array:
         features, coef, offset, y_factor = self._projection
         products = features.rows(chunk).times(coef[None])[0] - offset
-        return products + y_factor * (chunk.y - self.target.mean[0]) if with_target else products
+        return (
+            products + y_factor * (chunk.with_targets([0]).y - self.target.mean[0])
+            if with_target
+            else products
+        )
 
     def copies_per_row(self, n_rows: int) -> float:
         """About how many rows equal a row, itself included, from the pairs in the sample."""

@@ -40,14 +40,14 @@ class Ridge:
     """
 
     penalty: Any
-    solution: Any  # gives the coefficients, which most fits of a path never need
+    solution: Callable[[], Array]  # gives the coefficients, which most fits of a path never need
     error: Any  # the estimated mean squared error on new rows
     leverage: Any  # the weighted mean
     parts: Array | None = None  # of the error, by row, where a few rows might decide alone
 
     @cached_property
     def coef(self) -> Array:
-        return self.solution() if callable(self.solution) else self.solution
+        return self.solution()
 
     def of_target(self, number: int) -> "Ridge":
         if not np.ndim(self.error):

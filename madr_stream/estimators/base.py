@@ -275,7 +275,6 @@ class Estimator(Regressor):
         self, dataset: Dataset, monitor: Monitor, plan: Plan | None = None, rows: TrainingRows = ALL_ROWS
     ) -> Self:
         self._require_suits(dataset.n_targets)
-        require_one_target(dataset.n_targets, "fit")
         if self.kernel == "auto":
             from .kinds import fit_best_kind
 

@@ -35,6 +35,7 @@ class MADRRegressor(Estimator):
     """
 
     kind = "madr"
+    _TAKES_MANY_TARGETS = True
     _USUAL = {"C": 1.0, "lambda1": 0.5, "lambda2": 0.5}
 
     C: float | None = parameter(

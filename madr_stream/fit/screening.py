@@ -29,10 +29,12 @@ def screen(
     splits: bool = False,
     others: Sequence[MapReduceJob] = (),
     survey: Callable[[Passes], DataStatistics | None] = lambda _: None,
+    for_any: bool = False,
 ) -> Screened:
     """Take the statistics of the selection, and again if the rows prove to need mending.
 
-    `survey` may give those of all rows, in place of the statistics pass.
+    `survey` may give those of all rows, in place of the statistics pass. `for_any` is that of
+    `find_wild_rows`.
     """
     features, wild = settings.features, None
     first = None if settings.skips_wild else selection
@@ -41,7 +43,7 @@ def screen(
     )
     results, stale = statistics.others, first is not selection
     if settings.skips_wild and (
-        wild := find_wild_rows(passes, *statistics.moments[0], statistics.sample.rows)
+        wild := find_wild_rows(passes, *statistics.moments[0], statistics.sample.rows, for_any)
     ):
         passes = passes.viewed(wild.fences)
         statistics = survey(passes) or gather_statistics(passes, features, [first])
@@ -59,9 +61,16 @@ def warn_of_wild_rows(wild: WildRows, place: str, schema: Schema) -> None:
     names, column = schema.feature_names, "the target"
     if wild.column < schema.n_features:
         column = f"column {repr(names[wild.column]) if names else wild.column + (schema.zero_based is False)}"
+    elif wild.n_targets:
+        number = wild.column - schema.n_features
+        column = f"the target {schema.targets[number]!r}" if schema.targets else f"the target y{number}"
+    others = f" Wild rows were also skipped for {wild.n_other_targets:,} more of the targets." * bool(
+        wild.n_other_targets
+    )
+    whose = f", for {wild.n_targets:,} of the targets," * bool(wild.n_targets)
     warnings.warn(
-        f"skipped {wild.count:,} row{'s' * (wild.count > 1)} with a wild value, far from all others in its "
-        f"column; the first is {wild.value:.12g} in {column} at {place}. "
+        f"skipped{whose} {wild.count:,} row{'s' * (wild.count > 1)} with a wild value, far from all others in its "
+        f"column; the first is {wild.value:.12g} in {column} at {place}.{others} "
         'To train on such rows, use --outliers keep (outliers="keep")',
         WildValueWarning,
         stacklevel=4,

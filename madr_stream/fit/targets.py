@@ -45,7 +45,9 @@ def fit_targets(
     kernel = None
     if settings.features.has_landmarks:
         monitor.stage("learning the metric" if settings.features.learns_metric else "choosing landmarks")
-        judged = screen(judging_targets(passes), settings, hold_out, splits=hold_out is not None)
+        judged = screen(
+            judging_targets(passes), settings, hold_out, splits=hold_out is not None, for_any=True
+        )
         kernel = SharedKernel.choose(judged.passes, judged.statistics, settings.features, plan_of_rank)
         del judged
     found: list[tuple[WildRows, int]] = []

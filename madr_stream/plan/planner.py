@@ -266,7 +266,11 @@ def copies_matter(shape: Shape) -> bool:
 def kernel_cache(shape: Shape, resources: Resources) -> KernelCache:
     """Kernel values are kept if they fit, and are dearer to compute than to read or few enough to whiten."""
     size = shape.n_landmarks
-    if not size or shape.n_shards or 8 * shape.n_rows * size > DATA_SHARE / 2 * resources.memory:
+    if (
+        not size
+        or shape.n_shards
+        or 8 * shape.n_rows * (size + shape.n_targets - 1) > DATA_SHARE / 2 * resources.memory
+    ):
         return None
     if shape.n_rows <= WHITENED_ROWS_PER_LANDMARK * size:
         return "whitened"

@@ -11,7 +11,7 @@ from .._core.rows import Rows
 from ..data.chunk import Array, Chunk
 from ..features.gram import GramJob, stratified_runs
 from ..features.mapping import FeatureMap
-from ..features.moments import Moments
+from ..features.moments import Moments, one_or_all
 from ..features.scaling import Scaling
 from ..features.statistics import Sample
 from ..linalg import whiten
@@ -288,9 +288,7 @@ class TargetDesign(Design):
     def __init__(self, joint: Design, number: int):
         self.__dict__, self._joint, self.number = vars(joint), joint, number
         self._own_gram: tuple[Gram | None, Gram | None] = None, None
-        centre, scale = (
-            float(np.take(each, number)) for each in (joint.scaling.y_centre, joint.scaling.y_scale)
-        )
+        centre, scale = (float(each[number]) for each in (joint.scaling.y_centre, joint.scaling.y_scale))
         self.scaling = replace(joint.scaling, y_centre=centre, y_scale=scale)
         self.target = joint.target.take([number])
         self.y_mean, self.y_deviation = float(joint.y_mean[number]), float(joint.y_deviation[number])
@@ -312,11 +310,6 @@ class TargetDesign(Design):
 
     def set_gram(self, job: GramJob, upper: Array) -> None:
         self._joint.set_gram(job, upper)
-
-
-def one_or_all(values: Array) -> Any:
-    """One target's figure as a number, and several targets' as they are."""
-    return float(values[0]) if len(values) == 1 else values
 
 
 def dense_features(features: FeatureMap, scaling: Scaling, chunk: Chunk) -> Array:

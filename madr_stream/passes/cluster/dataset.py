@@ -20,7 +20,7 @@ from ...data.encoding.expansion import Expansion
 from ...errors import DataError
 from ...system.resources import MB, Resources
 from ..jobs import Broadcast, MapReduceJob, NotFinite, ShardJob
-from ..local import RESULT_BYTES, OnRows, Passes
+from ..local import OnRows, Passes
 from .shard import Change, Reply, Shard, merged, merged_on_worker
 from .versions import Version, require_unchanged
 
@@ -207,7 +207,7 @@ class ClusterPasses(Passes):
         return results
 
     def map(self, function: Callable[[Chunk], Any], row_cost: float = 0.0) -> Iterator[Any]:
-        spans = self.dataset.spans(2**62, self.resources.memory // (4 * RESULT_BYTES))
+        spans = self.dataset.spans(2**62, self.resources.memory // (4 * self.result_bytes))
         for span, results in zip(
             spans, self.dataset.map(self._changes, function, row_cost, spans), strict=True
         ):
