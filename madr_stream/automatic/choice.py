@@ -41,11 +41,16 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class _OfTargets:
+    ridge: Ridge
+    of_target: Callable[[int], Residuals]
+
+
+@dataclass(frozen=True)
 class Evidence:
     """What ridge regression finds, which serves every loss on the same design."""
 
-    ridge: Ridge
-    residuals: Callable[[int], Residuals]  # of the target with this number
+    residuals: Any  # `Residuals`, or `_OfTargets`
     design: Design
     n_rows: float  # Kish's effective number
     plentiful: bool  # rows so outnumber features that a strength of one does no harm
@@ -56,17 +61,17 @@ class Evidence:
     ) -> "Evidence":
         """Several targets' residuals are too many to keep, and one's are smaller than the path."""
         if design.n_targets > 1:
-            return cls(ridge, partial(_residuals, design, ridge, path), design, n_rows, plentiful)
-        return cls(ridge, [_residuals(design, ridge, path, 0)].__getitem__, design, n_rows, plentiful)
+            return cls(_OfTargets(ridge, partial(_residuals, design, ridge, path)), design, n_rows, plentiful)
+        return cls(_residuals(design, ridge, path, 0), design, n_rows, plentiful)
 
     def choose(self, loss: Loss, free_mix: bool, by_asgd: bool) -> Choice:
         """`loss` has its epsilon in the user's units."""
         design, usual, count = self.design, self.n_rows / self.design.weight, self.design.n_targets
         varies = np.broadcast_to(design.y_deviation > 0, count)
         penalties, scales = (
-            np.broadcast_to(each, count) for each in (self.ridge.penalty, design.scaling.y_scale)
+            np.broadcast_to(each, count) for each in (self.residuals.ridge.penalty, design.scaling.y_scale)
         )
-        rough = np.broadcast_to(self.ridge.leverage > MOST_SMOOTH_LEVERAGE, count) & bool(
+        rough = np.broadcast_to(self.residuals.ridge.leverage > MOST_SMOOTH_LEVERAGE, count) & bool(
             design.falkon and free_mix
         )
         strengths, tubes = np.full(count, usual), 1.0 - (varies & rough)
@@ -74,7 +79,9 @@ class Evidence:
             strengths = 1 / (penalties * loss.curvature)
         for j in np.flatnonzero(varies & ~rough & bool(loss.cap or not loss.curvature)).tolist():
             scaled = replace(loss, epsilon=loss.epsilon / scales[j])
-            strengths[j], tubes[j] = choose_mix(self.residuals(j), scaled, free_mix)
+            strengths[j], tubes[j] = choose_mix(
+                self.residuals.of_target(j) if count > 1 else self.residuals, scaled, free_mix
+            )
         if self.plentiful:
             weaker = penalties * usual < 0.99 * USUAL_PENALTY
             strengths = np.where(weaker, np.maximum(strengths, usual), usual)

@@ -141,7 +141,7 @@ class _Probing(MapReduceJob):
             )
             if part.sparse:
                 for total, each in zip(sums[0], factors, strict=True):
-                    rows.weighted_sum(each, total)
+                    rows.weighted_sum(np.ascontiguousarray(each), total)
             else:
                 sums[0][:] += factors @ rows.dense()
             sums[1][:] += factors[:-1].sum(axis=1)

@@ -69,8 +69,8 @@ def warn_of_wild_rows(wild: WildRows, place: str, schema: Schema) -> None:
     )
     whose = f", for {wild.n_targets:,} of the targets," * bool(wild.n_targets)
     warnings.warn(
-        f"skipped{whose} {wild.count:,} row{'s' * (wild.count > 1)} with a wild value, far from all others in its "
-        f"column; the first is {wild.value:.12g} in {column} at {place}.{others} "
+        f"skipped{whose} {wild.count:,} row{'s' * (wild.count > 1)} with a wild value, far from all "
+        f"others in its column; the first is {wild.value:.12g} in {column} at {place}.{others} "
         'To train on such rows, use --outliers keep (outliers="keep")',
         WildValueWarning,
         stacklevel=4,

@@ -32,7 +32,8 @@ class Found:
         found, ridge = self.residuals, self.residuals.ridge
         leverage = ridge.leverage * share
         shrink = (1 - ridge.leverage) / (1 - leverage)  # the error is about noise / (1 - leverage)
-        ridge = Ridge(ridge.penalty * row_weight, ridge.coef * unit, ridge.error * shrink * unit**2, leverage)
+        coef = ridge.coef * unit
+        ridge = Ridge(ridge.penalty * row_weight, lambda: coef, ridge.error * shrink * unit**2, leverage)
         return replace(
             found, values=found.values * unit * shrink**0.5, ridge=ridge, headroom=found.headroom * unit
         )
@@ -84,7 +85,10 @@ def _found(fit: Backfit, headroom: float) -> Found:
         lines, coef = [Line(0, 0.0, 0.0)], np.zeros(1)
     splines = Splines(len(fit.variables), tuple(lines), tuple(term for term, _ in terms))
     leverage = fit.leverage
-    values, ridge = fit.residuals / (1 - leverage), Ridge(penalty, coef, fit.noise / (1 - leverage), leverage)
+    values, ridge = (
+        fit.residuals / (1 - leverage),
+        Ridge(penalty, lambda: coef, fit.noise / (1 - leverage), leverage),
+    )
     order = np.argsort(values)
     residuals = Residuals(values[order], fit.weights[order] / fit.n_rows, ridge, headroom)
     signs = residuals.signs(values, *residuals.quantiles(np.array([0.25, 0.75])))
