@@ -134,9 +134,8 @@ def gather_evidence(
             rows := concatenate(passes.run([RowsByKey(keys, design.selection, how.left_out_share)])[0])
         ).n_rows
     ):
-        path = LeaveOneOutPath(
-            design, rows, partial(_targets_of, passes, rows) if design.n_targets > 1 else None
-        )
+        targets_of = partial(_targets_of, passes, rows) if design.n_targets > 1 else None
+        path = LeaveOneOutPath(design, rows, targets_of, near=keys.near)
         ridge = path.best(path.trace / STEP**4)
     else:
         return summed_evidence(design, n_rows, plentiful=True)

@@ -34,6 +34,7 @@ class RowKeys(Broadcast):
     seed: int
     table: Array | None = None  # every row's key, for chunks that hold other values of the same rows
     order: Sequence[int] | None = None  # in which the columns draw their factors, if not as they stand
+    near: bool = False  # whether the table's keys are those of groups of near-copies
 
     def __call__(self, chunk: Chunk) -> Array:
         if chunk.keys is not None:
@@ -61,6 +62,8 @@ class RowKeys(Broadcast):
 
     def copies_per_row(self, n_rows: int) -> float:
         """About how many rows equal a row, itself included, from the pairs in the sample."""
+        if self.near and self.table is not None:
+            return float(np.square(np.unique(self.table, return_counts=True)[1]).sum()) / len(self.table)
         size, counts = self.sample.n_rows, self._sample_counts[1]
         return 1.0 if self._common is None else 1 + float(counts @ (counts - 1)) * n_rows / size**2
 
@@ -75,8 +78,8 @@ class RowKeys(Broadcast):
 
     def has_copies(self, passes: Passes) -> bool:
         """Whether splits must go by key."""
-        if self._common is None:
-            return False
+        if self.near or self._common is None:
+            return self.near
         counts = self._sample_counts[1]
         if self.sample.n_rows < passes.n_rows:
             counts = np.unique(
@@ -111,6 +114,13 @@ class RowKeys(Broadcast):
             if len(counts) < FEWEST_DISTINCT or 2 * inputs < len(counts):
                 return None
         return _cells(projections[counts > MOST_COPIES], KEY_STEP)
+
+
+def groups_by_size(keys: Array) -> list[Array]:
+    """The places of equal keys: a matrix for each size of group above one, with a row for each group."""
+    order = np.argsort(keys, kind="stable")
+    _, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
+    return [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes[sizes > 1])]
 
 
 def _cells(projections: Array, step: float) -> Array:

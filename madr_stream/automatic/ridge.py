@@ -18,7 +18,7 @@ from ..linalg import by_rows, cholesky, inverse_triangle, product, whiten
 from ..passes.jobs import MapReduceJob, Selection, selected
 from ..plan.costs import TILE
 from ..solvers.design import Design, Spectrum, dense_features
-from .copies import RowKeys
+from .copies import RowKeys, groups_by_size
 
 STEP = 3.0  # between the penalties that are tried
 NEGLIGIBLE_ERROR = 1e-8  # as a share of the target's variance
@@ -205,8 +205,17 @@ class LeaveOneOutPath(RidgePath):
 
     patience, least_gain = 20, 1e-4
 
-    def __init__(self, design: Design, rows: Chunk, targets_of: Callable[[Array], Array] | None = None):
-        """`rows` have keys, and come with all their copies. `targets_of` gives the y of some of them."""
+    def __init__(
+        self,
+        design: Design,
+        rows: Chunk,
+        targets_of: Callable[[Array], Array] | None = None,
+        near: bool = False,
+    ):
+        """`rows` have keys, and come with all their copies. `targets_of` gives the y of some of them.
+
+        If the copies are only `near`, all rows with one key are left out together.
+        """
         assert design.gram is not None and rows.keys is not None
         super().__init__(design, float(design.gram.scatter.trace()))
         self._gram, threads = design.gram, design.threads if design.size > TILE else 1
@@ -218,7 +227,10 @@ class LeaveOneOutPath(RidgePath):
         features -= design.mean[:-1]
         # Rows that share a key are copies if they agree in a further projection too.
         probe = np.round(features @ np.cos(np.arange(design.size)) * 1e5) + 1j * rows.keys.astype(float)
-        _, first, places = np.unique(probe, return_index=True, return_inverse=True)
+        _, first, places = np.unique(
+            np.arange(rows.n_rows) if near else probe, return_index=True, return_inverse=True
+        )
+        self._groups = groups_by_size(rows.keys) if near else []
         self._weights = np.bincount(places, rows.row_weights())
         self._rotated = rotated = np.empty((len(first), design.size))
         by_rows(
@@ -229,7 +241,8 @@ class LeaveOneOutPath(RidgePath):
         )
         self._squares = np.square(rotated, out=features[: len(first)])
         self._exact = exact = np.arange(len(first))
-        if (count := max(EXACT_TARGETS * len(first) // design.n_targets, FEWEST_EXACT_ROWS)) < len(first):
+        count = max(EXACT_TARGETS * len(first) // design.n_targets, FEWEST_EXACT_ROWS)
+        if count < len(first) and not near:
             self._exact = exact = np.argsort(-self._leverages(self.trace / design.size / STEP**3))[:count]
             self._rotated = rotated[exact]
         targets = targets_of(first[exact]) if targets_of else np.asarray(rows.y)[first[exact]]
@@ -243,6 +256,14 @@ class LeaveOneOutPath(RidgePath):
             squares = self._targets - (self._cross * inverse) @ self._rotated.T
         else:
             squares = self._targets - self._cross @ (self._rotated * inverse).T
+        for groups in self._groups:  # the errors are (I - H)^-1 r, with a group's block H of the hat matrix
+            rows, residuals = self._rotated[groups], np.atleast_2d(squares).T
+            hats = rows * inverse @ rows.swapaxes(1, 2) + 1 / self._design.weight
+            hats *= self._weights[groups][:, None]
+            residuals[groups] = np.linalg.solve(
+                (1 + 1e-9) * np.eye(groups.shape[1]) - hats, residuals[groups]
+            )
+            factors[groups], leverages[groups] = shares[groups], hats.sum(axis=2)
         squares *= squares
         error = squares @ factors[exact]
         if len(exact) < len(shares):

@@ -31,9 +31,11 @@ def with_effects(
     """From rows and a schema that hold keys in place of effects."""
     assert schema.encoder is not None
     seed, sizes = settings.features.seed, schema.encoder.effect_sizes()
-    screened = screen(passes, replace(settings, features=FeatureSettings(seed=seed)))
+    screened = screen(passes, replace(settings, features=FeatureSettings(seed=seed)), flexible=True)
     # From here on every split goes by these keys, so the calibration rows are known already.
     keys = screened.statistics.keys(seed)
+    if keys.near and 2 * max(sizes.values()) * keys.copies_per_row(passes.n_rows) > passes.n_rows:
+        keys = replace(keys, table=None, near=False)  # a category names the subjects, so they will recur
     passes = passes.viewed(keys.view if keys.has_copies(screened.passes) else partial(_by_number, seed))
     hold_out = None if settings.coverage is None else HoldOut.of(passes.n_rows, settings.coverage, seed)
     folds, centre = _Folds(hold_out, seed), float(screened.statistics.moments[0][1].mean[0])

@@ -45,6 +45,7 @@ def _at_random(dataset: Dataset, settings: FitSettings) -> Blocks:
     dataset.reuse()
     with open_passes(dataset, dataset.resources) as passes:
         passes = judging_targets(passes, 1)
-        screened = screen(passes, replace(settings, features=FeatureSettings(seed=seed)))
+        plain = replace(settings, features=FeatureSettings(seed=seed))
+        screened = screen(passes, plain, flexible=settings.features.kernel != "linear")
         keys = screened.statistics.keys(seed)
         return Blocks.at_random(passes, keys if keys.has_copies(screened.passes) else None, seed)

@@ -32,6 +32,7 @@ class DataStatistics:
     others: Sequence[Any] = ()  # the results of the caller's own jobs
     tails: Sample | None = None  # further rows, far from the mean
     order: Sequence[int] | None = None  # of a table's features, whatever the order of its columns
+    groups: Array | None = None  # each row's key, if most have near-copies
 
     @property
     def sampled(self) -> Selection | None:
@@ -45,7 +46,17 @@ class DataStatistics:
     def keys(self, seed: int) -> RowKeys:
         """Of several targets, the first tells copies apart."""
         (columns, target), rows = self.moments[0], self.sample.rows.with_targets([0])
-        return RowKeys(columns, target.take([0]), rows, seed, order=self.order)
+        return RowKeys(
+            columns, target.take([0]), rows, seed, self.groups, self.order, self.groups is not None
+        )
+
+    def without_twins(self) -> Chunk:
+        """The first selection's sample, with each group's weight on one of its near-copies."""
+        rows = self.sample.weighted(self.selections[0])
+        if self.groups is None:
+            return rows
+        _, first, places = np.unique(self.groups[self.sample.numbers], return_index=True, return_inverse=True)
+        return replace(rows.take(first), weights=np.bincount(places, rows.row_weights()))
 
 
 def gather_statistics(

@@ -86,7 +86,7 @@ def find_gamma(statistics: DataStatistics, settings: FeatureSettings, threads: i
         return settings.gamma_factor * scale_gamma(statistics, settings)
     features, full = FeatureMap.of(columns), settings.gamma == "learn-full"
     kernel = _kernel(statistics, settings, features, scale_gamma(statistics, settings), moved=False)
-    sample, reach = features.shifted(statistics.sample.weighted(statistics.selections[0])), _reach(statistics)
+    sample, reach = features.shifted(statistics.without_twins()), _reach(statistics)
     return settings.gamma_factor * learn_metric(kernel, sample, columns, reach, full, settings.seed, threads)
 
 

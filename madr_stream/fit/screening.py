@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from ..automatic.near_copies import near_groups
 from ..automatic.wild import WildRows, find_wild_rows
 from ..data import Schema
 from ..errors import WildValueWarning
-from ..passes.jobs import MapReduceJob, Selection
+from ..passes.jobs import MapReduceJob, Selection, scramble
 from ..passes.local import Passes
-from ..plan.planner import copies_matter
+from ..plan.planner import copies_matter, near_copies_matter
 from .data_statistics import DataStatistics, gather_statistics
 from .settings import FitSettings
 
@@ -30,11 +31,12 @@ def screen(
     others: Sequence[MapReduceJob] = (),
     survey: Callable[[Passes], DataStatistics | None] = lambda _: None,
     for_any: bool = False,
+    flexible: bool = False,
 ) -> Screened:
     """Take the statistics of the selection, and again if the rows prove to need mending.
 
     `survey` may give those of all rows, in place of the statistics pass. `for_any` is that of
-    `find_wild_rows`.
+    `find_wild_rows`. With `flexible`, the model is not to be linear, whatever `settings` say.
     """
     features, wild = settings.features, None
     first = None if settings.skips_wild else selection
@@ -47,14 +49,19 @@ def screen(
     ):
         passes = passes.viewed(wild.fences)
         statistics = survey(passes) or gather_statistics(passes, features, [first])
-    keys = statistics.keys(features.seed)
-    remembers = features.kernel == "spline" or copies_matter(features.shape(passes.shape))
+    groups, flexible = None, flexible or features.kernel == "spline"
+    chooses = not settings.strength or settings.free_mix or features.learns_metric
+    if (splits or chooses or flexible) and near_copies_matter(features.shape(passes.shape), flexible):
+        groups = near_groups(passes, statistics.keys(features.seed))
+        groups = None if groups is None else scramble(groups, features.seed)
+    keys = replace(statistics, groups=groups).keys(features.seed)
+    remembers = flexible or copies_matter(features.shape(passes.shape))
     grouped = splits and remembers and keys.has_copies(passes)
     if grouped:
         passes = passes.viewed(keys.view)
     if stale or (grouped and selection):
         statistics = gather_statistics(passes, features, [selection])
-    return Screened(passes, replace(statistics, others=results), wild, grouped)
+    return Screened(passes, replace(statistics, others=results, groups=groups), wild, grouped)
 
 
 def warn_of_wild_rows(wild: WildRows, place: str, schema: Schema) -> None:

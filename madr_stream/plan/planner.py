@@ -34,6 +34,7 @@ WHITENED_ROWS_PER_LANDMARK = 3  # up to this many, whitening the rows costs less
 PLENTY_OF_ROWS, COUNTLESS_ROWS = 50, 1000
 EXACT_GRAM_PASSES = 10  # what a Gram matrix of all rows may cost, for exact leave-one-out errors
 HELD_OUT_ROWS_PER_LANDMARK = 1.5
+FLEXIBLE_FEATURES = 1000  # what splines, or a kind that is not chosen yet, are taken to have
 LEFT_OUT_ROWS = 6000
 SMALL_GRAM = (
     128  # features; up to here its eigenvectors cost next to nothing, and up to four times that, little
@@ -261,6 +262,13 @@ def plan_choice(shape: Shape, plan: Plan, n_rows: float, copies_per_row: Callabl
 def copies_matter(shape: Shape) -> bool:
     """Whether a model could gain from having seen a held-out row, even with dozens of copies of each."""
     return shape.n_rows < COUNTLESS_ROWS * shape.n_features
+
+
+def near_copies_matter(shape: Shape, flexible: bool) -> bool:
+    """Whether to look for them. Of linear models, only one with many dense columns can recall its rows."""
+    if shape.n_landmarks or flexible:
+        return shape.n_rows < COUNTLESS_ROWS * (shape.n_landmarks or FLEXIBLE_FEATURES)
+    return not shape.sparse and shape.n_features >= max(PLENTY_OF_ROWS, shape.n_rows / PLENTY_OF_ROWS)
 
 
 def kernel_cache(shape: Shape, resources: Resources) -> KernelCache:

@@ -37,6 +37,7 @@ from madr_stream.passes.cluster.versions import require_unchanged, versions
 from madr_stream.progress import Monitor
 from tests.automatic.test_choice import linear
 from tests.automatic.test_copies import repeated
+from tests.automatic.test_near_copies import measured, subjects
 from tests.cli_helpers import write_csv, write_libsvm
 from tests.data.test_table_parts import CODES, write_parts
 from tests.table_helpers import fitted, shops
@@ -157,6 +158,15 @@ def test_tables_share_the_first_one_s_target(client, tmp_path):
 def test_a_shard_that_looks_like_numbers_keeps_its_levels(client, tmp_path):
     whole, parts = write_parts(tmp_path, CODES["numbers"])
     assert_same_fit(MADRRegressor().fit(parts, client=client), MADRRegressor().fit(whole))
+
+
+def test_near_copies_are_found_across_shards(client, tmp_path):
+    X, y = measured(*subjects(100), 4)
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for path, rows in zip(paths, (slice(200), slice(200, None)), strict=True):
+        write_csv(path, X[rows], y[rows], "abcdy")
+    model = MADRRegressor(kernel="rbf", n_components=150, random_state=0)
+    assert model.fit(paths, client=client).lambda1_ == pytest.approx(model.fit(paths).lambda1_, rel=0.1)
 
 
 def test_empty_rows_and_parts(client, tmp_path):
