@@ -16,6 +16,7 @@ from ..features.moments import Moments
 from ..linalg import inverse_triangle, whiten
 from ..system.threads import in_parallel
 from .likelihood import Metric, Points, ascend
+from .patterns import judging_numbers
 
 FEWEST_ROWS = 20
 MOST_OWN, FEWEST_NON_ZEROS = 1024, 20  # columns with a width of their own; in the sample, for such a column
@@ -40,6 +41,7 @@ def learn_metric(
 
     `reach` is each column's largest known distance from its mean.
     """
+    sample = sample.with_targets(judging_numbers(sample.n_targets))
     rows, full = _distinct(sample, kernel, seed), full and sample.n_features <= MOST_FULL
     learner = _Learner(kernel, rows, columns, reach, full, seed, threads)
     numbers, gamma = np.arange(rows.n_rows), learner.uniform(float(kernel.gamma))

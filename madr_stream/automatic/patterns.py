@@ -8,6 +8,13 @@ import numpy as np
 from ..data.chunk import Array, Chunk
 from ..passes.jobs import MapReduceJob, scramble
 
+MOST_JUDGING = 64  # targets that have a say in what all share, such as a kernel's metric
+
+
+def judging_numbers(count: int, most: int = MOST_JUDGING) -> Array:
+    """Targets from all over."""
+    return np.unique(np.linspace(0, count - 1, most).astype(int))
+
 
 class TargetsDiffer(Exception):
     """These targets cannot be fitted together. Those with equal `labels` may be."""

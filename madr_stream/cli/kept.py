@@ -10,9 +10,7 @@ from pyarrow import compute as pc
 from ..data import Dataset, Span
 from ..data.chunk import Array
 from ..errors import DataError, ParameterError
-
-_FORMULA = r"^[\s\x{a0}]*[-=+@＝＋－＠]|^[\t\r]"
-_NUMBER = r"^ *[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)? *$"
+from .cells import FORMULA, NUMBER, SPECIAL
 
 
 class KeptColumns:
@@ -36,10 +34,6 @@ class KeptColumns:
             for span, results in parts:
                 columns = [*(self._dataset.side(span).columns if kept else ()), *results]
                 writer.write_table(pa.table(columns, fields.names).cast(fields))
-
-    def header(self, separator: str) -> bytes:
-        names = self._cells(pa.array(self.names)).to_pylist()
-        return f"{separator.join([*names, *self._outputs])}\n".encode()
 
     def lines(self, span: Span, results: Any, separator: str) -> Any:
         """Put the kept cells before each line of results."""
@@ -69,12 +63,11 @@ class KeptColumns:
 
     def _cells(self, texts: Any) -> Any:
         texts = texts.cast(pa.large_string()).fill_null("")
-        if not self._verbatim and (risky := pc.match_substring_regex(texts, _FORMULA)).true_count:
-            risky = pc.and_not(risky, pc.match_substring_regex(texts, _NUMBER))
+        if not self._verbatim and (risky := pc.match_substring_regex(texts, FORMULA)).true_count:
+            risky = pc.and_not(risky, pc.match_substring_regex(texts, NUMBER))
             self.n_marked += risky.true_count
             texts = pc.if_else(risky, pc.binary_join_element_wise(_large("'"), texts, _large("")), texts)
-        # A spreadsheet may split at any of these, whatever the file's own separator is.
-        if (special := pc.match_substring_regex(texts, '[",;\\t\\r\\n]')).true_count:
+        if (special := pc.match_substring_regex(texts, SPECIAL)).true_count:
             quote, escaped = _large('"'), pc.replace_substring(texts, '"', '""')
             texts = pc.if_else(special, pc.binary_join_element_wise(quote, escaped, quote, _large("")), texts)
         return texts

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -16,9 +16,11 @@ from ..data.formats.tables import require_arrow
 from ..errors import ParameterError
 from ..model.file import read_model
 from ..model.model import Model
+from ..model.targets import target_names
 from ..passes.cluster import open_passes
 from ..passes.local import Passes
 from ..system.output import atomic_output, open_output
+from .cells import is_formula, quoted
 from .console import Parser, complain
 from .files import check_output, reading
 from .fit_report import describe_band
@@ -61,7 +63,7 @@ def run(arguments: Arguments) -> None:
         raise ParameterError(f"predictions cannot be written as {suffix}; use {endings}")
     if arguments.keep and suffix in (".npy", ".h5", ".hdf5"):
         raise ParameterError(f"--keep cannot be written as {suffix}; use .csv, .tsv, .txt or .parquet")
-    if arguments.verbatim and not arguments.keep:
+    if arguments.verbatim and not (arguments.keep or model.by_target):
         raise ParameterError("--verbatim is for the columns of --keep; leave it out")
     if suffix in _PARQUET:
         require_arrow(path or "")
@@ -80,7 +82,7 @@ def run(arguments: Arguments) -> None:
     for label, cells in repair_lines(dataset):
         if cells:
             complain("warning", f"{label}: {cells}")
-    if arguments.keep and (count := writer.kept.n_marked):
+    if count := writer.n_marked + (writer.kept.n_marked if arguments.keep else 0):
         complain(
             "warning",
             f"put an apostrophe before {counted(count, 'cell')} that a spreadsheet would run as a formula; "
@@ -99,8 +101,21 @@ def _is_pipe() -> bool:
 class _Writer:
     def __init__(self, model: Model, passes: Passes, interval: bool, verbatim: bool):
         self._model, self._passes, self._interval = model, passes, interval
-        self._columns = ("prediction", "lower", "upper") if interval else ("prediction",)
-        self._verbatim, self._keeps = verbatim, bool(passes.dataset.options.keep)
+        self._parts_of_target = ("prediction", "lower", "upper") if interval else ("prediction",)
+        self._verbatim, self._keeps, self.n_marked = verbatim, bool(passes.dataset.options.keep), 0
+        self._shape = passes.n_rows, *np.shape(model.prediction.intercept)
+
+    @cached_property
+    def _columns(self) -> Sequence[str]:
+        """Several targets' predictions go by their own names, unless another column has one of those."""
+        if not self._model.by_target:
+            return self._parts_of_target
+        names = target_names(self._model.schema, self._model.n_targets)
+        full = [f"{name}_{part}" for name in names for part in self._parts_of_target]
+        short = [name.removesuffix("_prediction") for name in full]
+        sides = (each.side_schema for each in self._passes.dataset.sources if each.side_schema is not None)
+        kept = {name for side in sides for name in side.names}
+        return short if len({*short, *kept}) == len(short) + len(kept) else full
 
     @cached_property
     def kept(self) -> "KeptColumns":
@@ -118,9 +133,14 @@ class _Writer:
                 return self.kept.write_parquet(file, self._spans(lambda table: np.ascontiguousarray(table.T)))
             separator = "," if suffix == ".csv" else "\t"
             if suffix in (".csv", ".tsv"):
-                header = f"{separator.join(self._columns)}\n".encode()
-                file.write(self.kept.header(separator) if self._keeps else header)
+                file.write(f"{separator.join(self._header())}\n".encode())
             self.text(file, separator.encode())
+
+    def _header(self) -> Iterator[str]:
+        for name in (*(self.kept.names if self._keeps else ()), *self._columns):
+            marked = is_formula(name) and not self._verbatim
+            self.n_marked += marked
+            yield quoted("'" * marked + name)
 
     def text(self, file: BinaryIO, separator: bytes = b"\t") -> None:
         for span, lines in self._spans(lambda table: format_rows(table, separator), _NUMBER_COST):
@@ -129,17 +149,21 @@ class _Writer:
                 lines = lines[file.write(lines) :]
 
     def npy(self, file: BinaryIO) -> None:
-        shape = (self._passes.n_rows, 3) if self._interval else (self._passes.n_rows,)
+        shape = (*self._shape, 3) if self._interval else self._shape
         header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
         file.writelines(self._parts(lambda table: table.data))
 
     def hdf5(self, path: str) -> None:
-        shapes = dict.fromkeys(self._columns, ((self._passes.n_rows,), float))
-        with atomic_output(path) as temporary, array_writer(temporary, shapes) as append:
-            for columns in self._parts(lambda table: np.ascontiguousarray(table.T)):
-                for name, column in zip(self._columns, columns, strict=True):
-                    append(name, column)
+        def name_targets(file: Any) -> None:
+            if self._model.by_target:
+                file["targets"] = list(target_names(self._model.schema, self._model.n_targets))
+
+        shapes = dict.fromkeys(self._parts_of_target, (self._shape, float))
+        with atomic_output(path) as temporary, array_writer(temporary, shapes, name_targets) as append:
+            for parts in self._parts(lambda table: np.ascontiguousarray(table.reshape(-1, len(shapes)).T)):
+                for name, part in zip(shapes, parts, strict=True):
+                    append(name, part)
 
     def _parts(self, encode: Callable[[Array], Any]) -> Iterator[Any]:
         return (part for _, part in self._spans(encode))
@@ -152,4 +176,4 @@ class _Writer:
             table = np.ascontiguousarray(model.predict_chunk(chunk, interval)).reshape(-1, width)
             return Span(chunk.start, chunk.start + chunk.n_rows), encode(table)
 
-        return self._passes.map(results, model.row_cost + number_cost * width)
+        return self._passes.for_results(model.n_targets).map(results, model.row_cost + number_cost * width)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..automatic.patterns import Patterns, TargetsDiffer
+from ..automatic.patterns import MOST_JUDGING, Patterns, TargetsDiffer, judging_numbers
 from ..data import Schema
 from ..data.chunk import Array, Chunk
 from ..data.validation import without
@@ -16,8 +16,6 @@ from ..errors import DataError
 from ..model.targets import target_names
 from ..passes.jobs import MapReduceJob
 from ..passes.local import Passes
-
-MOST_JUDGING = 64  # targets that have a say in what all share, such as a kernel's metric
 
 T = TypeVar("T")
 
@@ -61,7 +59,7 @@ def judging_targets(passes: Passes, most: int = MOST_JUDGING) -> Passes:
     """Some from all over, with their means for their gaps. They serve choices, and are never fitted."""
     if (count := passes.shape.n_targets) == 1:
         return passes
-    passes = _of_targets(passes, np.unique(np.linspace(0, count - 1, most).astype(int)))
+    passes = _of_targets(passes, judging_numbers(count, most))
     if not passes.dataset.may_lack_targets:
         return passes
     totals, weights = passes.run([_KnownSums(passes.shape.n_targets)])[0]

@@ -63,13 +63,16 @@ class Scoring(MapReduceJob):
     def start(self) -> list[Any]:
         return [np.zeros((len(_SUMS), self.model.n_targets)), Spread(*np.zeros((3, self.model.n_targets)))]
 
-    def add(self, sums: list[Any], chunk: Chunk) -> None:
-        if (count := self.model.n_targets) != chunk.n_targets:
+    def require_targets(self, n_given: int) -> None:
+        if (count := self.model.n_targets) != n_given:
             raise DataError(
-                f"the model has {count:,} target{'s' * (count > 1)}, but the data gives {chunk.n_targets:,}; "
+                f"the model has {count:,} target{'s' * (count > 1)}, but the data gives {n_given:,}; "
                 "give the same ones as in training, as y or with --target"
             )
-        chunk, step = only(chunk, self._rows), max(BLOCK_VALUES // count, 64)
+
+    def add(self, sums: list[Any], chunk: Chunk) -> None:
+        self.require_targets(chunk.n_targets)
+        chunk, step = only(chunk, self._rows), max(BLOCK_VALUES // chunk.n_targets, 64)
         for start in range(0, chunk.n_rows, step):
             self._add(sums, chunk.slice(start, min(start + step, chunk.n_rows)))
 

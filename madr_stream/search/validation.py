@@ -31,6 +31,7 @@ from .folds import Fold
 from .grid import WIDE_FEATURES
 from .leave_one_out import leave_one_out
 from .scores import METRICS, HeldOutScores
+from .targets import validate_jointly
 
 # These were set on real data, to keep each fold's R squared within 0.001 of a tight fit's.
 SETTLED, SETTLING_TOL = 3e-4, 1e-5
@@ -73,7 +74,8 @@ def cross_validate(
 
     def at_once(settings: FitSettings) -> int:
         shape = settings.features.shape(passes.shape)
-        return 1 if _has_own_kernels(passes, settings) else memory.folds_at_once(shape, passes.resources)
+        alone = _has_own_kernels(passes, settings) or shape.n_targets > 1  # whose passes the targets share
+        return 1 if alone else memory.folds_at_once(shape, passes.resources)
 
     work = [
         (some, key, numbers)
@@ -146,6 +148,8 @@ def _validate(
         shape = features.shape(passes.shape)
         planner = partial(make_plan, shape, candidates[0].losses, solver, passes.resources, False)
         prepared = prepare(passes, statistics, features, exits, planner)
+        if passes.shape.n_targets > 1:
+            return validate_jointly(prepared, candidates, folds, on_fits)
         passes, designs = prepared.passes, prepared.designs[-len(folds) :]
         # What a candidate leaves open, each fold chooses from its own training rows.
         plan = plan_solver(designs[0].shape, candidates[0].losses[0], solver, passes.resources, len(designs))
