@@ -14,11 +14,13 @@ from ..data.chunk import Array
 from ..data.storage.held import HeldRows
 from ..features.moments import Moments, MomentSums
 from ..features.scaling import Scaling
+from ..features.spline_growth import Embedding
 from ..features.statistics import Sample, SampleJob
 from ..fit.settings import FitSettings
 from ..model.model import Linear, Model, Summary
 from ..passes.local import Passes
 from ..system.resources import Resources
+from .growth import embedded
 
 SOLVER_SAMPLE_ROWS = 4096
 TRACKER_SAMPLE_ROWS, TRACKER_SAMPLE_VALUES = 2048, 1 << 20
@@ -94,6 +96,18 @@ class Digest(ABC):
             reservoir=self.reservoir.offered(chunks, size, seed),
         )
 
+    def embedded(self, embedding: Embedding) -> Self:
+        """With further features, which are zero in all its rows."""
+        schema = Schema(len(embedding.origins))
+        parts = tuple(replace(part, rows=embedding.rows(part.rows)) for part in self.reservoir.parts)
+        return replace(
+            self,
+            schema=schema,
+            columns=padded_moments(self.columns, embedding),
+            reservoir=replace(self.reservoir, parts=parts),
+            base=self.base and replace(embedded(self.base, embedding), schema=schema),
+        )
+
     def sample_rows(self) -> Chunk:
         """The reservoir's rows, reweighted to the total weight of all rows."""
         return with_total_weight(self.reservoir.sample.weighted(None), self.target.weight)
@@ -131,6 +145,12 @@ class Digest(ABC):
         kept = {name: getattr(solved, name) for name in ("methods", "epsilon", "chosen", "factors")}
         summary = Summary(self.n_rows, passes=1, **kept)
         return replace(correction, prediction=prediction, summary=summary)
+
+
+def padded_moments(old: Moments, embedding: Embedding) -> Moments:
+    mean, scatter, present = map(embedding.padded, (old.mean, old.scatter, old.present))
+    reach = embedding.padded(old.reach) if old.reach.shape == old.mean.shape else old.reach
+    return replace(old, mean=mean, scatter=scatter, present=present, reach=reach)
 
 
 def some_rows(rows: Chunk, seed: int) -> Chunk:

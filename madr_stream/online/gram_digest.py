@@ -18,6 +18,7 @@ from ..features.gram import GramJob
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments
 from ..features.scaling import Scaling
+from ..features.spline_growth import Embedding
 from ..fit.data_statistics import DataStatistics
 from ..fit.kernel_choice import kernel_and_origins
 from ..fit.loop import solve
@@ -34,7 +35,7 @@ from ..solvers.design import Design
 from ..solvers.state import SolverState
 from ..system.resources import Resources
 from .amended import GramProblem
-from .digest import SOLVER_SAMPLE_ROWS, TRACKER_SAMPLE_ROWS, Digest, head, passes_over
+from .digest import SOLVER_SAMPLE_ROWS, TRACKER_SAMPLE_ROWS, Digest, head, padded_moments, passes_over
 from .stand_ins import synthetic_rows
 
 MOST_COLUMNS = 1024
@@ -173,6 +174,16 @@ class GramDigest(Digest):
             chunks = [self.sample_rows(), *chunks] if self.n_rows else chunks
         products = new._products_of(chunks, resources)
         return replace(new, products=products if new.products is None else products + new.products)
+
+    def embedded(self, embedding: Embedding) -> Self:
+        basis, products, size = self.basis, self.products, len(embedding.origins)
+        assert basis is not None and products is not None
+        places = np.append(embedding.places, [size, size + 1])
+        wider = np.zeros((size + 2, size + 2))
+        wider[np.ix_(places, places)] = products
+        origin = np.append(embedding.padded(basis.origin[:-1]), basis.origin[-1])
+        basis = replace(basis, origin=origin, columns=padded_moments(basis.columns, embedding))
+        return replace(super().embedded(embedding), basis=basis, products=wider)
 
     def model(self, settings: FitSettings, resources: Resources) -> Model:
         sample, rows = self.reservoir.sample, self.residuals(self.sample_rows())

@@ -29,9 +29,7 @@ def fit_buffer(
     used, indices = np.unique(rows.indices, return_inverse=True)
 
     def report(wild: WildRows) -> None:
-        numbers = np.append(used, width)
-        fences = replace(wild.fences, columns=numbers[wild.fences.columns])
-        found.append(replace(wild, fences=fences, column=int(numbers[wild.column])))
+        found.append(renumbered(wild, np.append(used, width)))
 
     with passes_over([replace(rows, indices=indices, n_features=len(used))], resources) as passes:
         model = fit_model(
@@ -51,3 +49,9 @@ def fit_buffer(
     band = replace(old, half_gap=widened(old.half_gap), below=widened(old.below), above=widened(old.above))
     model = replace(model, schema=schema, prediction=widened(model.prediction), band=band, extras=extras)
     return model, next(iter(found), None)
+
+
+def renumbered(wild: WildRows, numbers: Array) -> WildRows:
+    """Found among some of the columns, whose `numbers` end with the target's."""
+    fences = replace(wild.fences, columns=numbers[wild.fences.columns])
+    return replace(wild, fences=fences, column=int(numbers[wild.column]))

@@ -17,6 +17,7 @@ from ..model.model import Model
 from ..system.resources import Resources
 from ..system.threads import in_parallel
 from .digest import Digest, passes_over, some_rows
+from .held import renumbered
 from .tracker import without_wild
 from .wide_digest import WideDigest, may_filter
 
@@ -26,6 +27,7 @@ class Intake:
     schema: Schema
     settings: FitSettings
     resources: Resources
+    n_judged: int | None = None  # if only the first columns can be wild. The rest are of splines' terms
 
     def screened(
         self, digest: Digest, chunks: list[Chunk]
@@ -40,7 +42,7 @@ class Intake:
 
     def _surveyed(self, digest: Digest, chunks: list[Chunk]) -> tuple[tuple[Moments, Moments], Model | None]:
         """The filter is serial, so the moments are taken beside it."""
-        if not (isinstance(digest, WideDigest) and may_filter(chunks, self.settings)):
+        if not (isinstance(digest, WideDigest) and self.n_judged is None and may_filter(chunks, self.settings)):
             return self.moments(chunks, self.resources), None
         tasks: list[Callable[[], Any]] = [
             partial(digest.filtered, chunks, self.settings, self.resources),
@@ -59,15 +61,35 @@ class Intake:
         self, digest: Digest, chunks: list[Chunk], moments: tuple[Moments, Moments]
     ) -> WildRows | None:
         """Among the new rows, judged with the reservoir. Too many far values mean that the data has moved."""
+        if self.n_judged is None:
+            return self._wild_among(digest, chunks, moments, lambda chunk: chunk)
+        judged = np.arange(max(self.n_judged, 1))
+
+        def narrowed(chunk: Chunk) -> Chunk:
+            values = chunk.matrix()[:, : len(judged)]
+            values = values.toarray() if chunk.sparse else np.ascontiguousarray(values)
+            return Chunk.dense(values, chunk.y, chunk.weights)
+
+        digest = replace(digest, columns=digest.columns.take(judged))
+        wild = self._wild_among(digest, chunks, (moments[0].take(judged), moments[1]), narrowed)
+        return wild and renumbered(wild, np.append(judged, self.schema.n_features))
+
+    def _wild_among(
+        self,
+        digest: Digest,
+        chunks: list[Chunk],
+        moments: tuple[Moments, Moments],
+        narrowed: Callable[[Chunk], Chunk],
+    ) -> WildRows | None:
         if digest.n_rows:
             pairs = zip((digest.columns, digest.target), moments, strict=True)
             suspicious = any(_reaches_far(old, new) for old, new in pairs)
         else:
             sample = some_rows(max(chunks, key=lambda chunk: chunk.n_rows), self.settings.features.seed)
-            suspicious = len(suspect_columns(*moments, sample)[0]) > 0
+            suspicious = len(suspect_columns(*moments, narrowed(sample))[0]) > 0
         if not suspicious:
             return None
-        past = [digest.sample_rows()] if digest.n_rows else []
+        chunks, past = list(map(narrowed, chunks)), [narrowed(digest.sample_rows())] if digest.n_rows else []
         with passes_over([*chunks, *past], self.resources) as passes:
             wild = screen(passes, replace(self.settings, features=FeatureSettings())).wild
         if wild is None or wild.row >= (n_rows := sum(chunk.n_rows for chunk in chunks)):

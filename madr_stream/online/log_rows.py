@@ -26,9 +26,7 @@ class LogRows:
 
     def with_rows(self, chunk: Chunk, seed: int, resources: Resources) -> tuple["LogRows", Chunk]:
         """Also gives the rows with logarithms for their targets."""
-        y = np.where(chunk.row_weights() > 0, np.asarray(chunk.y), 0)
-        if y[row := int(np.argmax(y < 0))] < 0:
-            raise negative_target(f"row {chunk.start + row:,} (counting from 0)", y[row])
+        require_amounts(chunk)
         chunk, size = self.start.logs(chunk), MEMORY_SHARE * resources.memory * chunk.n_rows / chunk.nbytes
         reservoir = self.reservoir.offered([chunk], int(min(MOST_ROWS, size + 1)), seed)
         if len(reservoir.parts) > 256:
@@ -37,6 +35,8 @@ class LogRows:
 
     def link(self, model: Model, resources: Resources) -> LogLink:
         """For this model of the logarithms. The earlier rows are taken to need the factor that they did."""
+        if not self.reservoir.parts:
+            return self.start
         rows, old = self.reservoir.sample.weighted(None), self.start
         logs = np.asarray(rows.y)
         positive = logs[logs > np.log(old.floor)]
@@ -48,3 +48,9 @@ class LogRows:
         total = old.total + new.total
         sizes = old.total / old.factor + new.total / new.factor
         return replace(new, factor=total / sizes, total=total) if total else new
+
+
+def require_amounts(chunk: Chunk) -> None:
+    y = np.where(chunk.row_weights() > 0, np.asarray(chunk.y), 0)
+    if y[row := int(np.argmax(y < 0))] < 0:
+        raise negative_target(f"row {chunk.start + row:,} (counting from 0)", y[row])

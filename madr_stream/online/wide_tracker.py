@@ -86,8 +86,8 @@ class WideTracker(Tracker):
             columns, **{name: getattr(columns, name)[picked] for name in ("mean", "scatter", "present")}
         )
         per_row = float(columns.present[varying].sum()) / columns.weight or 1.0
-        per_unit = {"auto": per_row, "standard": 1.0, "none": 0.0}[scale]
-        prior = {"flat": float(scale == "none"), "per_unit": per_unit}
+        per_unit = {"auto": per_row, "standard": 1.0}.get(scale, 0.0)
+        prior = {"flat": float(not per_unit), "per_unit": per_unit}
         prior["least_count"] = n_rows if scale == "standard" else 1
         units = some.scatter / (some.present if scale == "auto" else some.weight)
         # A row counts for less where its other coefficients are uncertain: gain = 1 / (1 / E psi' + x' V x).
