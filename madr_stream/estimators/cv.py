@@ -2,28 +2,27 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ..data import Dataset
 from ..errors import ConvergenceWarning, ParameterError
-from ..fit.calibration import HoldOut
-from ..fit.screening import Screened, screen
-from ..fit.settings import FitSettings
-from ..passes.jobs import selected
-from ..passes.local import Passes
+from ..fit.settings import FeatureSettings
 from ..plan.planner import Plan
 from ..progress import Monitor
 from ..search.folds import FOLD_KINDS, MOST_FOLDS, Fold, listed_folds, make_folds
 from ..search.grid import MOST_EXTENSIONS, Setting, beyond_edges, default_grid, expand_grid
+from ..search.splines import SPLINE_MIXES
 from ..search.splits import Blocks
-from ..search.validation import Validation, cross_validate, leave_one_out_validate
+from ..search.validation import Validation
 from .base import Estimator
+from .kinds import compare_kinds
 from .madr import MADRRegressor
 from .parameters import COUNT, Rule, one_of, parameter, public
+from .search_rows import SearchRows
 from .training_rows import ALL_ROWS, TrainingRows
 
 # scikit-learn's name of a score: the metric, and the sign that makes higher better.
@@ -153,34 +152,40 @@ class MADRRegressorCV(MADRRegressor, _Search):
         folds = self._make_folds(dataset.n_rows, seed, blocks)
         dealt = not blocks and self.folds == "hash" and (COUNT.accepts(self.cv) or isinstance(self.cv, str))
 
+        kinds: tuple[dict[str, Any], ...] = ()
+        if any((common | setting)["kernel"] == "auto" for setting in grid or [{}]):
+            raced = replace(rows, blocks=blocks or self._runs(dataset))
+            kinds = compare_kinds(MADRRegressor(**common), dataset, monitor, raced)
+
         def candidate(setting: Setting) -> MADRRegressor:
+            if (common | setting)["kernel"] == "auto":
+                kind = kinds[0]["parameters"]
+                setting = kind | setting | {"kernel": kind["kernel"]}
             return MADRRegressor(**common).set_params(**setting)
 
         def validate(more: list[Setting]) -> Validation:
             monitor.settings_added(len(more))
-            settings = [candidate(setting)._settings() for setting in more]
-            if folds:
-                return cross_validate(passes, settings, folds, monitor.settings_done)
-            return leave_one_out_validate(passes, schema, settings, monitor.settings_done)
+            return searched.validate(
+                [candidate(each)._settings() for each in more], folds, monitor.settings_done
+            )
 
-        features = [own.features, *(candidate(setting)._settings().features for setting in grid)]
+        features = [candidate(setting)._settings().features for setting in grid or [{}]]
         dataset.reuse()
-        # Rows that are set aside for the levels' effects would give a fold its own groups, or its future.
-        searched = replace(rows, compact=any(each.kernel != "linear" for each in features), effects=dealt)
         monitor.begin(dataset.n_rows)
-        with searched.passes(dataset, self._resources(), own, monitor.rows_done, True) as (passes, schema, _):
-            widest = max(features, key=lambda each: each.shape(passes.shape).n_features)
-            screened = self._training_rows(passes, replace(own, features=replace(widest, seed=seed)), dealt)
-            passes = screened.passes
-            learns = any(each.learns_metric for each in features[bool(grid) :])
-            if (screened.grouped or learns) and not folds:
-                cause = 'rows have copies, which cv="loo" would not leave out together'
-                if not screened.grouped:
-                    cause = 'the metric is learned from rows that cv="loo" would score, unless gamma is given'
+        with ExitStack() as exits:
+            searched = SearchRows(
+                dataset, self._resources(), rows, own, features, dealt, monitor.rows_done, exits
+            )
+            if not folds and (cause := _against_leave_one_out(searched.screened.grouped, features)):
                 warnings.warn(f"{cause}; using 5 folds", stacklevel=2)
                 folds = make_folds("hash", 5, dataset.n_rows, seed)
             if not grid:
-                whole = default_grid(passes, own.features, screened.statistics, self.gamma is not None)
+                (passes, _), statistics = searched.of(features[0].kernel), searched.screened.statistics
+                if features[0].kernel == "spline":
+                    mixes = [candidate(mix)._settings() for mix in SPLINE_MIXES]
+                    whole = searched.splines.default_grid(statistics, mixes, self._is_given("interactions", fixed))
+                else:
+                    whole = default_grid(passes, features[0], statistics, self.gamma is not None)
                 grid = self._default_grid(whole, fixed)
             validation, (metric, _) = validate(grid), SCORINGS[self.scoring]
             for _ in range(MOST_EXTENSIONS if self.param_grid is None else 0):
@@ -198,9 +203,11 @@ class MADRRegressorCV(MADRRegressor, _Search):
         results = _results(grid, validation, self.scoring)
         best = int(np.argmin(results["rank_test_score"]))
         monitor.begin(dataset.n_rows)
-        # In the search's form, the final fit holds out the same calibration rows.
-        rows = rows if self.coverage is None else searched
-        estimator = candidate(grid[best])._fit_dataset(dataset, monitor, plan, rows)
+        estimator = candidate(grid[best])
+        rows = rows if self.coverage is None else searched.as_searched(estimator.kernel)
+        model = estimator._fit_dataset(dataset, monitor, plan, rows).model_
+        if (common | grid[best])["kernel"] == "auto":
+            estimator._adopt(replace(model, summary=replace(model.summary, kinds=kinds)))
         self._adopt(estimator.model_)
         self.cv_results_, self.n_splits_ = results, len(folds) or 1
         self.best_index_, self.best_params_, self.best_estimator_ = best, grid[best], estimator
@@ -212,16 +219,9 @@ class MADRRegressorCV(MADRRegressor, _Search):
         """Not available: use that of `best_estimator_`."""
         raise AttributeError("a search has no partial_fit; its best_estimator_ has")
 
-    def _training_rows(self, passes: Passes, settings: FitSettings, dealt: bool) -> Screened:
-        """Without the wild rows and the calibration rows. Hash folds keep copies together."""
-        training = (
-            None
-            if self.coverage is None
-            else HoldOut.of(passes.n_rows, self.coverage, settings.features.seed)
-        )
-        screened = screen(passes, settings, training, splits=dealt or training is not None)
-        passes = screened.passes.viewed(partial(selected, selection=training))
-        return replace(screened, passes=passes if dealt else passes.viewed(partial(replace, keys=None)))
+    def _runs(self, dataset: Dataset) -> Blocks | None:
+        """If the folds are runs of rows, the kinds are compared on the last rows."""
+        return None if self.folds == "hash" else Blocks.in_order(dataset)
 
     def _blocks(self, dataset: Dataset, seed: int) -> Blocks | None:
         """Of the groups or the times by which the folds are to go."""
@@ -261,14 +261,13 @@ class MADRRegressorCV(MADRRegressor, _Search):
             raise ParameterError(f"param_grid cannot vary {min(named)}: it chooses the calibration rows")
         return settings
 
+    def _is_given(self, name: str, fixed: Iterable[str]) -> bool:
+        return name in fixed or not np.array_equal(getattr(self, name), getattr(MADRRegressor, name))
+
     def _default_grid(self, whole: list[Setting], fixed: Iterable[str]) -> list[Setting]:
         """The default grid, less the parameters that the user has set."""
-        given = {each.name: getattr(self, each.name) for each in fields(MADRRegressor)}
-        given = {
-            name: value
-            for name, value in given.items()
-            if not np.array_equal(value, getattr(MADRRegressor, name)) or name in fixed
-        }
+        names = (each.name for each in fields(MADRRegressor))
+        given = {name: getattr(self, name) for name in names if self._is_given(name, fixed)}
         if given.get("lambda1", 0) < 0:
             given["lambda2"] = self._terms(self.get_params())[
                 "lambda2"
@@ -279,6 +278,16 @@ class MADRRegressorCV(MADRRegressor, _Search):
             if any((setting | given)[name] for name in self._USUAL)
         }
         return [dict(setting) for setting in settings]
+
+
+def _against_leave_one_out(has_copies: bool, features: Sequence[FeatureSettings]) -> str | None:
+    if has_copies:
+        return 'rows have copies, which cv="loo" would not leave out together'
+    if any(each.kernel == "spline" for each in features):
+        return 'the splines are chosen from rows that cv="loo" would score'
+    if any(each.learns_metric for each in features):
+        return 'the metric is learned from rows that cv="loo" would score, unless gamma is given'
+    return None
 
 
 def _results(settings: Sequence[Setting], validation: Validation, scoring: str) -> dict[str, Any]:

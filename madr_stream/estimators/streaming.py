@@ -9,19 +9,12 @@ import numpy as np
 
 from ..data import Chunk, Dataset, Schema, as_chunk
 from ..data.chunk import concatenate
-from ..data.encoding.decision import require_familiar
 from ..data.encoding.encoder import OTHER
 from ..data.encoding.expansion import CodedRows
 from ..features.variables import variables_of
-from ..fit.calibration import HoldOut, calibrated
-from ..model.log_target import amounts_of
-from ..model.model import Model
 from ..online.growth import can_grow, grown_schema, with_new_levels
 from ..online.stream import Stream, check_magnitudes
 from ..passes.cluster import open_data
-from ..passes.jobs import selected
-from ..passes.local import Passes
-from ..progress import Monitor
 from .base import Estimator
 from .first_rows import FirstRows
 

@@ -1,4 +1,4 @@
-"""A stream keeps what a fit chose: the kind that won with `kernel="auto"`, and the splines with their strength.
+"""A stream keeps what a fit chose: the kind that won with `kernel="auto"`, the splines and their strength.
 
 Its digests and trackers know neither. They see the settings of that kind, or a linear model of the splines'
 features.
@@ -34,7 +34,7 @@ class Chosen:
         return Schema(splines.n_features) if splines else self.fitted.schema
 
     def settings(self, given: FitSettings) -> FitSettings:
-        """The splines' scales are prior deviations, which hold for any number of rows. So does the strength."""
+        """The splines' scales are prior deviations, so the strength holds for any number of rows."""
         if self.fitted.splines:
             return replace(on_splines(given.resumed(self.fitted)), skips_wild=given.skips_wild)
         if given.features.kernel != "auto":
@@ -69,4 +69,6 @@ class Chosen:
         if wild.column >= len(splines.lines):
             return replace(wild, column=splines.n_variables)
         line = splines.lines[wild.column]
-        return replace(wild, column=line.variable, value=float(f"{wild.value / line.scale + line.centre:.6g}"))
+        return replace(
+            wild, column=line.variable, value=float(f"{wild.value / line.scale + line.centre:.6g}")
+        )

@@ -42,7 +42,9 @@ class Intake:
 
     def _surveyed(self, digest: Digest, chunks: list[Chunk]) -> tuple[tuple[Moments, Moments], Model | None]:
         """The filter is serial, so the moments are taken beside it."""
-        if not (isinstance(digest, WideDigest) and self.n_judged is None and may_filter(chunks, self.settings)):
+        if not (
+            isinstance(digest, WideDigest) and self.n_judged is None and may_filter(chunks, self.settings)
+        ):
             return self.moments(chunks, self.resources), None
         tasks: list[Callable[[], Any]] = [
             partial(digest.filtered, chunks, self.settings, self.resources),

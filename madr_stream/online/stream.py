@@ -97,7 +97,9 @@ class Stream:
         return stream
 
     @classmethod
-    def of_fit(cls, fitted: Model, rows: Iterable[Chunk], settings: FitSettings, resources: Resources) -> Self:
+    def of_fit(
+        cls, fitted: Model, rows: Iterable[Chunk], settings: FitSettings, resources: Resources
+    ) -> Self:
         """As `start`, but the model's own rows take the place of estimates where they can."""
         stream = cls.start(fitted.schema, settings, resources, fitted)
         stream.warned, link = fitted.summary.skipped > 0, fitted.link
@@ -105,7 +107,9 @@ class Stream:
             return stream
         if isinstance(estimate := stream.digest, WideDigest):
             digest = replace(estimate, reservoir=Reservoir())
-            for part in (part for chunk in rows for part in stream._parts(link.logs(chunk) if link else chunk)):
+            for part in (
+                part for chunk in rows for part in stream._parts(link.logs(chunk) if link else chunk)
+            ):
                 digest = digest.counting([part], (digest.columns, digest.target), stream._settings, resources)
             stream.digest = replace(estimate, reservoir=digest.reservoir)
             return stream
@@ -127,7 +131,9 @@ class Stream:
         if not (self.wide or gram_fits(chosen.schema, self._settings, self.resources)):
             with one_blas_thread():
                 base = digest.model(self._settings, self.resources)
-            digest = WideDigest(digest.schema, digest.columns, digest.target, digest.n_rows, digest.reservoir, base)
+            digest = WideDigest(
+                digest.schema, digest.columns, digest.target, digest.n_rows, digest.reservoir, base
+            )
         self._drop_tracker()
         self.digest, self.buffer = digest.embedded(embedding), list(map(embedding.rows, self.buffer))
         self.schema, self.chosen, self.wide = schema, chosen, isinstance(digest, WideDigest)
@@ -328,7 +334,9 @@ class Stream:
     def _is_full(self, size: int, n_rows: int) -> bool:
         if not self.wide and self.digest is not None:
             return size > min(BATCH_BYTES, self.resources.memory / 32)
-        return n_rows > self._digest_type.capacity(size / n_rows, self._schema, self._settings, self.resources)
+        return n_rows > self._digest_type.capacity(
+            size / n_rows, self._schema, self._settings, self.resources
+        )
 
     def _merged_buffer(self) -> list[Chunk]:
         """The buffer as at most one chunk."""

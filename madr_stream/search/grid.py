@@ -60,7 +60,7 @@ def default_grid(
     """
     sample, mixes = statistics.sample, [(0.0, 1.0), (2.0, 0.5)]
     weights = sample.weighted(None).row_weights()
-    unit = _rounded(1 / (weights / weights.sum() @ sample.rows.row_weights()))  # undoes the weights' own
+    unit = rounded(1 / (weights / weights.sum() @ sample.rows.row_weights()))  # undoes the weights' own
 
     def losses(strengths: list[float], mixes: list[tuple[float, float]], **more: Any) -> list[Setting]:
         return [
@@ -68,9 +68,9 @@ def default_grid(
             for strength, (tube, squares) in product([unit * each for each in strengths], mixes)
         ]
 
-    if features.kernel != "linear":
+    if features.has_landmarks:
         gamma = scale_gamma(statistics, features)
-        metrics = [{"gamma": _rounded(gamma * factor)} for factor in GAMMA_FACTORS]
+        metrics = [{"gamma": rounded(gamma * factor)} for factor in GAMMA_FACTORS]
         if keeps_gamma or features.learns_metric:
             factors = LEARNED_FACTORS if features.learns_metric else GAMMA_FACTORS
             metrics = (
@@ -84,7 +84,7 @@ def default_grid(
     # Strong losses overfit wide data, and are slow to fit. Its own scaling, such as tf-idf, may be the best.
     strengths = [2.0**power for power in range(-5, 3)]
     per_length = scale_gamma(statistics, replace(features, scale="none"))
-    as_stored = [_rounded(strength * per_length) for strength in strengths]
+    as_stored = [rounded(strength * per_length) for strength in strengths]
     return losses(strengths, mixes, scale="auto") + losses(as_stored, mixes[:1], scale="none")
 
 
@@ -114,5 +114,5 @@ def _in_line(setting: Setting, best: Setting, names: list[str]) -> bool:
     return factor > 0 and scaled and all(setting[name] == best[name] for name in best.keys() - names)
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
     return float(f"{value:.3g}")

@@ -28,6 +28,10 @@ def _hashed(seed: int, keys: Array) -> Array:
     return (scramble(keys, seed + 0xB10C) % N_BLOCKS).astype(np.uint16)
 
 
+def _by_place(n_rows: int, row_numbers: Array) -> Array:
+    return row_numbers * N_BLOCKS // n_rows
+
+
 @dataclass(frozen=True, eq=False)
 class _Table(Broadcast):
     blocks: Array
@@ -72,6 +76,11 @@ class Blocks:
         if keys:
             block_of = _Table.of(passes.dataset, map(block_of, passes.map(keys)))
         return cls._counted(passes.dataset, block_of, "distinct rows")
+
+    @classmethod
+    def in_order(cls, dataset: Dataset) -> "Blocks":
+        """The rows' order stands for time."""
+        return replace(cls._counted(dataset, partial(_by_place, dataset.n_rows), "rows"), in_time=True)
 
     @classmethod
     def of_labels(cls, dataset: Dataset, groups: Any, seed: int) -> "Blocks":

@@ -1,0 +1,145 @@
+"""The rows of a search, in the form that each kind of model gives a table.
+
+One form is screened. The others take its rows and its keys, so that all have the same folds.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from ..data import Chunk, Dataset, Schema
+from ..data.chunk import Array
+from ..fit.calibration import HoldOut
+from ..fit.screening import Screened, screen
+from ..fit.settings import FeatureSettings, FitSettings
+from ..model.model import LogLink
+from ..passes.jobs import Broadcast, selected
+from ..passes.local import OnRows, Passes
+from ..search.folds import Fold
+from ..search.splines import SplineSearch
+from ..search.validation import OnFits, Validation, cross_validate, leave_one_out_validate
+from ..system.resources import Resources
+from .training_rows import TrainingRows
+
+MEMORY_PER_ROW = 4  # times what a row's key and flag take
+
+
+@dataclass(frozen=True, eq=False)
+class _RowTable(Broadcast):
+    """As a view of the rows, it gives them these keys, and takes all weight from those that are not used."""
+
+    keys: Array | None
+    used: Array | None
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        rows = slice(chunk.start, chunk.start + chunk.n_rows)
+        weights = chunk.weights if self.used is None else chunk.row_weights() * self.used[rows]
+        return replace(chunk, weights=weights, keys=None if self.keys is None else self.keys[rows])
+
+
+@dataclass(frozen=True)
+class _WithKeys(TrainingRows):
+    table: _RowTable = _RowTable(None, None)
+
+    @contextmanager
+    def passes(self, *given: Any, **named: Any) -> Iterator[tuple[Passes, Schema, LogLink | None]]:
+        with super().passes(*given, **named) as (passes, schema, link):
+            yield passes.viewed(self.table), schema, link
+
+
+class SearchRows:
+    """Without the wild rows and the calibration rows. If folds are `dealt`, they keep copies together."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        resources: Resources,
+        rows: TrainingRows,
+        settings: FitSettings,
+        features: Sequence[FeatureSettings],
+        dealt: bool,
+        on_rows: OnRows,
+        exits: ExitStack,
+    ):
+        # Rows that are set aside for the levels' effects would give a fold its own groups, or its future.
+        self._rows, self._is_table = replace(rows, effects=dealt), dataset.schema.encoder is not None
+        forms = {self._form(each.kernel): None for each in features}
+        self._first, *others = sorted(forms, key=lambda form: (form.compact, form.keyed), reverse=True)
+
+        def opened(form: TrainingRows) -> tuple[Passes, Schema]:
+            return exits.enter_context(form.passes(dataset, resources, settings, on_rows, True))[:2]
+
+        passes, schema = opened(self._first)
+        seed, coverage = settings.features.seed, settings.coverage
+        widest = max(
+            features, key=lambda each: (each.kernel == "spline", each.shape(passes.shape).n_features)
+        )
+        training = None if coverage is None else HoldOut.of(passes.n_rows, coverage, seed)
+        settings = replace(settings, features=replace(widest, seed=seed))
+        self.screened: Screened = screen(passes, settings, training, splits=dealt or training is not None)
+        passes = self.screened.passes.viewed(partial(selected, selection=training))
+        self._table = _table_of(passes) if others else _RowTable(None, None)
+        self._forms = {self._first: (passes if dealt else passes.viewed(partial(replace, keys=None)), schema)}
+        table = self._table if dealt else replace(self._table, keys=None)
+        for form in others:
+            passes, schema = opened(form)
+            self._forms[form] = passes.viewed(table), schema
+
+    def of(self, kernel: str) -> tuple[Passes, Schema]:
+        return self._forms[self._form(kernel)]
+
+    @cached_property
+    def splines(self) -> SplineSearch:
+        return SplineSearch(*self.of("spline"))
+
+    def validate(
+        self, candidates: Sequence[FitSettings], folds: Sequence[Fold], on_fits: OnFits
+    ) -> Validation:
+        """Without folds, by the leave-one-out estimate."""
+        alike, results = defaultdict(list), []
+        for number, each in enumerate(candidates):
+            own_splines = each.features if each.features.kernel == "spline" else None
+            alike[self._form(each.features.kernel), own_splines].append(number)
+        for (form, own_splines), numbers in alike.items():
+            (passes, schema), some = self._forms[form], [candidates[number] for number in numbers]
+            if not folds:
+                results.append(leave_one_out_validate(passes, schema, some, on_fits))
+            elif own_splines:
+                results.append(self.splines.validate(some, folds, on_fits))
+            else:
+                results.append(cross_validate(passes, some, folds, on_fits))
+        found, order = reduce(add, results), np.argsort(np.concatenate(list(alike.values())))
+        return Validation({name: each[order] for name, each in found.scores.items()}, found.finished[order])
+
+    def as_searched(self, kernel: str) -> TrainingRows:
+        """The rows of a fit that holds out the calibration rows that the search did."""
+        if (form := self._form(kernel)) == self._first:
+            return form
+        return _WithKeys(**vars(form), table=replace(self._table, used=None))
+
+    def _form(self, kernel: str) -> TrainingRows:
+        return self._rows.for_kernel(kernel) if self._is_table else self._rows
+
+
+def _table_of(passes: Passes) -> _RowTable:
+    n_rows, keys, start = passes.n_rows, None, 0
+    used = np.empty(n_rows, bool)
+    for part, part_keys in passes.map(_use_and_keys):
+        if not start:
+            size = MEMORY_PER_ROW * n_rows * (1 if part_keys is None else 9)
+            passes.resources.require(size, f"a search of several kinds of model on {n_rows:,} rows")
+            keys = None if part_keys is None else np.empty(n_rows, np.int64)
+        used[rows := slice(start, start := start + len(part))] = part
+        if keys is not None:
+            keys[rows] = part_keys
+    return _RowTable(keys, used)
+
+
+def _use_and_keys(chunk: Chunk) -> tuple[Array, Array | None]:
+    return chunk.row_weights() > 0, chunk.keys
