@@ -183,7 +183,9 @@ class MADRRegressorCV(MADRRegressor, _Search):
                 (passes, _), statistics = searched.of(features[0].kernel), searched.screened.statistics
                 if features[0].kernel == "spline":
                     mixes = [candidate(mix)._settings() for mix in SPLINE_MIXES]
-                    whole = searched.splines.default_grid(statistics, mixes, self._is_given("interactions", fixed))
+                    whole = searched.splines.default_grid(
+                        statistics, mixes, self._is_given("interactions", fixed)
+                    )
                 else:
                     whole = default_grid(passes, features[0], statistics, self.gamma is not None)
                 grid = self._default_grid(whole, fixed)

@@ -16,7 +16,8 @@ from ..data.encoding import encoder
 from ..errors import DataError
 from ..features import kernels, mapping, moments, scaling, splines, statistics
 from ..model.model import Band, Linear, LogLink, Model, Summary
-from ..online import digest, gram_digest, log_rows, stream, wide_digest
+from ..online import chosen, digest, gram_digest, log_rows, stream, wide_digest
+from .first_rows import FirstRows
 from .migration import migrated
 
 VERSION = 1
@@ -25,10 +26,12 @@ VERSION = 1
 _RECORDS: dict[str, Any] = {
     "Band": Band,
     "Basis": gram_digest.Basis,
+    "Chosen": chosen.Chosen,
     "Chunk": Chunk,
     "Column": encoder.Column,
     "Encoder": encoder.Encoder,
     "FeatureMap": mapping.FeatureMap,
+    "FirstRows": FirstRows,
     "GramDigest": gram_digest.GramDigest,
     "Kernel": kernels.Kernel,
     "Linear": Linear,
@@ -58,6 +61,8 @@ def get_state(estimator: Any) -> dict[str, Any]:
     if paused := estimator._stream:
         # Losses and thread counts follow from the parameters, and are derived again on loading.
         settings = {"parameters": paused.settings.parameters, "seed": paused.settings.features.seed}
+        if isinstance(paused, FirstRows) and paused.stream:
+            paused = replace(paused, stream=replace(paused.stream, settings=None, resources=None))  # type: ignore[arg-type]
         state["_stream"] = replace(paused, settings=settings, resources=None)
     return state | {name: _packed(state[name]) for name in ("model_", "_stream") if name in state}
 
@@ -77,6 +82,8 @@ def set_state(estimator: Any, state: dict[str, Any]) -> None:
         vars(stored).update(state | paused.settings["parameters"])
         settings, paused.resources = stored._settings(), stored._resources()
         paused.settings = replace(settings, features=replace(settings.features, seed=paused.settings["seed"]))
+        if isinstance(paused, FirstRows) and paused.stream:
+            paused.stream.settings, paused.stream.resources = paused.settings, paused.resources
     if model:
         estimator._set_model(model)
     vars(estimator).update(state | ({"_stream": paused} if paused else {}))

@@ -12,6 +12,7 @@ from ..data.chunk import concatenate
 from ..data.encoding.encoder import OTHER
 from ..data.encoding.expansion import CodedRows
 from ..features.variables import variables_of
+from ..model.targets import require_one_target
 from ..online.growth import can_grow, grown_schema, with_new_levels
 from ..online.stream import Stream, check_magnitudes
 from ..passes.cluster import open_data
@@ -21,9 +22,11 @@ from .first_rows import FirstRows
 
 def stream_with(estimator: Estimator, X: Any, y: Any, weights: Any) -> Stream | FirstRows | None:
     """The estimator's stream, or a new one, with these rows. None if none has any weight."""
-    stream, fitted = estimator._stream, vars(estimator).get("model_")
+    stream: Stream | FirstRows | None = estimator._stream
+    fitted = vars(estimator).get("model_")
     known = stream or fitted
     chunk, schema = as_chunk(X, y, weights, known and known.schema)
+    require_one_target(max(chunk.n_targets, fitted.n_targets if fitted else 1), "partial_fit", "use fit")
 
     def opened() -> AbstractContextManager[Dataset]:
         return open_data(X, y, weights, estimator._resources(), None, schema)

@@ -28,7 +28,7 @@ def updated(estimator: Estimator, dataset: Dataset, monitor: Monitor) -> tuple[M
     )
     settings, resources = estimator._settings(), dataset.resources
     old = with_new_levels(estimator.model_, dataset, resources)
-    dataset = dataset if old is estimator.model_ else dataset.encoded_again(old.schema)
+    dataset = dataset if old.schema == estimator.model_.schema else dataset.encoded_again(old.schema)
     require_familiar(dataset, old.schema)
     coverage, n_held = settings.coverage, 0
     hold_out = None if coverage is None else HoldOut.of(dataset.n_rows, coverage, settings.features.seed)

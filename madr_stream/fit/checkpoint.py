@@ -27,7 +27,7 @@ from ..system.output import Path, open_output
 from ..system.resources import MB
 from ..system.urls import Url, located
 
-FORMAT = b"madr-stream checkpoint 5\n"
+FORMAT = b"madr-stream checkpoint 6\n"
 # A run may resume with other values of these, which leave the problem as it is.
 FREE_PARAMETERS = ("memory", "n_jobs", "verbose", "warm_start", "tol", "max_passes")
 _PRIMAL_TYPES = PrimalState, Trial, LbfgsState, Observation
@@ -73,14 +73,20 @@ class Checkpoint:
         text = json.dumps(kept, default=lambda array: array.tolist())
         self._identity = {"settings": json.loads(text), "seed": seed}
         self._saved: dict[str, Any] = {}
-        self._passes, self._kernel = -1, settings["kernel"]
+        self._passes, self.kernel = -1, settings["kernel"]  # the one that is fitted, once that is known
+        # The splines and the kinds' comparison, as plain data. Other memory could give another choice.
+        self.choices: dict[str, Any] = {}
         if os.path.exists(path) and os.path.getsize(path):
             self._read()
             self._identity["seed"] = self._saved["seed"]  # random_state=None draws one only once
+            self.choices = self._saved["choices"]
 
     @property
     def seed(self) -> int:
         return self._identity["seed"]
+
+    def of_other_data(self) -> DataError:
+        return DataError(f"the checkpoint {self._path} comes from other data; remove it to start afresh")
 
     def resume(
         self, checksum: int, n_wild: int, design: Design, states: Sequence[SolverState]
@@ -88,19 +94,14 @@ class Checkpoint:
         """Load the saved state, if there is one, and give the strength and the mix that it is for."""
         # The order of a kernel's landmarks can depend on rounding, and so on the chunks and threads.
         probe = np.zeros(0)
-        if self._kernel in KERNELS:
+        if self.kernel in KERNELS:
             probe = dense_features(design.features, design.scaling, design.sample.slice(0, 1))[0]
         self._identity |= {"checksum": checksum, "n_wild": n_wild, "probe": probe.tolist()}
         saved, self._saved = self._saved, {}
         if not saved:
             return None
         if saved["checksum"] != checksum:
-            other = "data" + ", or from splines that were chosen in another memory" * (
-                self._kernel == "spline"
-            )
-            raise DataError(
-                f"the checkpoint {self._path} comes from other {other}; remove it to start afresh"
-            )
+            raise self.of_other_data()
         same = len(saved["probe"]) == len(probe) and np.allclose(saved["probe"], probe, atol=1e-4)
         if not same or saved["n_wild"] != n_wild:
             raise ParameterError(
@@ -138,6 +139,7 @@ class Checkpoint:
             "mean": mean,
             "states": states,
             "choice": vars(choice),
+            "choices": self.choices,
         }
         header = FORMAT + json.dumps(fields, default=encode).encode()
         with open_output(self._path, self._inputs) as file:

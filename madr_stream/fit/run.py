@@ -51,7 +51,7 @@ def fit_model(
         settings = replace(settings, features=replace(settings.features, seed=checkpoint.seed))
     if settings.features.kernel == "spline":
         fit_linear = partial(fit_model, checkpoint=checkpoint, plan=plan)
-        return fit_splines(passes, schema, settings, monitor, start, on_wild, fit_linear)
+        return fit_splines(passes, schema, settings, monitor, start, checkpoint, on_wild, fit_linear)
     start = None if start and (start.splines or start.n_targets != passes.shape.n_targets) else start
     fit = partial(_fit_group, schema=schema, settings=settings, monitor=monitor, plan=plan, n_empty=n_empty)
     if passes.shape.n_targets > 1:

@@ -1,11 +1,11 @@
 """`kernel="spline"`: the splines are chosen on a sample, and the fit is a linear one on their features."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from ..automatic.choice import Evidence, effective_rows
+from ..automatic.choice import Choice, Evidence, effective_rows
 from ..automatic.splines.choice import choose_splines
 from ..automatic.splines.selection import Pair
 from ..automatic.wild import WildRows
@@ -24,6 +24,7 @@ from ..plan.shape import Shape
 from ..plan.splines import SplinePlan, plan_splines
 from ..progress import Monitor
 from .calibration import HoldOut
+from .checkpoint import Checkpoint
 from .data_statistics import DataStatistics
 from .prepare import prepare_linear
 from .screening import screen
@@ -132,6 +133,7 @@ def fit_splines(
     settings: FitSettings,
     monitor: Monitor,
     start: Model | None,
+    checkpoint: Checkpoint | None,
     on_wild: Callable[[WildRows], None] | None,
     fit_linear: Callable[[Passes, Schema, FitSettings, Monitor, Model | None], Model],
 ) -> Model:
@@ -142,10 +144,19 @@ def fit_splines(
     if screened.wild and on_wild:
         on_wild(screened.wild)
     monitor.stage("choosing the splines")
-    chosen = choose(screened.passes, schema, screened.statistics, settings.features, plan)
-    splines, linear = chosen.splines, chosen.linear(settings)
+    if checkpoint and (saved := checkpoint.choices.get("splines")):
+        splines, guess = Splines.from_dict(saved["splines"]), None
+        linear = on_splines(settings.given(Choice(**saved["choice"])))
+        if splines.n_variables != passes.n_features:
+            raise checkpoint.of_other_data()
+    else:
+        chosen = choose(screened.passes, schema, screened.statistics, settings.features, plan)
+        splines, linear = chosen.splines, chosen.linear(settings)
+        guess = chosen.first_guess(linear)
+    if checkpoint:
+        checkpoint.choices["splines"] = {"splines": asdict(splines), "choice": asdict(linear.choice)}
     passes = screened.passes.viewed(_with_keys) if hold_out else screened.passes
-    start = replace(start, splines=None) if start and start.splines == splines else chosen.first_guess(linear)
+    start = replace(start, splines=None) if start and start.splines == splines else guess
     model = fit_linear(passes.viewed(Expanding(splines)), Schema(splines.n_features), linear, monitor, start)
     n_wild, summary = screened.wild.count if screened.wild else 0, model.summary
     summary = replace(

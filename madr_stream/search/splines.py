@@ -42,9 +42,13 @@ class SplineSearch:
             return settings
         more = int(MORE_PAIRS * most)
         further, _ = self._around(statistics, replace(features, interactions=more), mixes)
-        return [each | {"interactions": n} for n, some in ((most, settings), (more, further)) for each in some]
+        return [
+            each | {"interactions": n} for n, some in ((most, settings), (more, further)) for each in some
+        ]
 
-    def validate(self, candidates: Sequence[FitSettings], folds: Sequence[Fold], on_fits: OnFits) -> Validation:
+    def validate(
+        self, candidates: Sequence[FitSettings], folds: Sequence[Fold], on_fits: OnFits
+    ) -> Validation:
         """The candidates have the same `features`. On a fold they share its splines, and their passes."""
         results = [self._on_fold(candidates, fold, lambda n: on_fits(n / len(folds))) for fold in folds]
         scores = {name: np.hstack([each.scores[name] for each in results]) for name in results[0].scores}
