@@ -124,7 +124,8 @@ class Checkpoint:
 
         def encode(value: Any) -> Any:
             if is_dataclass(value):
-                return {"type": type(value).__name__, **vars(value)}
+                named = {name: getattr(value, name) for name in value.__dataclass_fields__}  # and no cache
+                return {"type": type(value).__name__, **named}
             if isinstance(value, np.generic):
                 return value.item()
             arrays.append(value)
