@@ -5,14 +5,13 @@ import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from operator import is_
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.random import RandomState
 
 from ..automatic.wild import WildRows
-from ..data import Dataset, Schema, as_chunk
+from ..data import Dataset, Schema
 from ..data.chunk import Array
 from ..errors import ConvergenceWarning, DataError, ParameterError
 from ..fit.checkpoint import Checkpoint
@@ -57,6 +56,7 @@ from .training_rows import ALL_ROWS, TrainingRows
 
 if TYPE_CHECKING:
     from ..online.stream import Stream
+    from .first_rows import FirstRows
 
 install_stand_ins()
 
@@ -123,7 +123,9 @@ class Estimator(Regressor):
     _USUAL: ClassVar[
         dict[str, float]
     ]  # the loss's weights where they are None. If all are, the fit is automatic
-    _stream = cast("Stream | None", None)  # the state of `partial_fit`; not a parameter, so not annotated
+    _stream = cast(
+        "Stream | FirstRows | None", None
+    )  # the state of `partial_fit`; not a parameter, so not annotated
 
     scale: str = parameter("auto", one_of("auto", "standard", "none"), "how columns and target are scaled")
     log_target: bool = parameter(
@@ -244,45 +246,38 @@ class Estimator(Regressor):
         """
         if y is None:
             raise DataError("partial_fit requires y to be passed, but the target y is None")
-        stream, fitted = self._stream, vars(self).get("model_")
-        known = stream or fitted
-        chunk, schema = as_chunk(X, y, sample_weight, known and known.schema)
-        require_one_target(max(chunk.n_targets, fitted.n_targets if fitted else 1), "partial_fit", "use fit")
-        given = dict(stream.settings.parameters) if stream else {}
-        given.pop("random_state", None)  # a stream keeps its first seed
-        if not known and schema.encoder and self.kernel != "linear":
-            encoder = schema.encoder.compact() if self.kernel in KERNELS else schema.encoder.keyed()
-            chunk, schema = as_chunk(X, y, sample_weight, schema.with_encoder(encoder))
-        if stream is None:
-            from ..online.growth import can_grow, with_new_levels
-            from ..online.stream import Stream
+        from .streaming import stream_with
 
-            if fitted and chunk.n_rows and can_grow(fitted):
-                with open_data(X, y, sample_weight, self._resources(), None, schema) as dataset:
-                    fitted = with_new_levels(fitted, dataset, dataset.resources)
-                chunk, schema = as_chunk(X, y, sample_weight, fitted.schema)
-            stream = Stream.start(schema, self._settings(), self._resources(), fitted)
-        elif not all(map(is_, given.values(), map(vars(self).get, given))):
-            stream.configure(self._settings(), self._resources())
-        if chunk.n_rows and (chunk.weights is None or chunk.weights.any()):
-            stream.add(chunk)
-            if fitted is not None or self._stream is None:
-                self._reset(schema)
-                self._stream = stream
+        stream = stream_with(self, X, y, sample_weight)
+        if stream and (stream is not self._stream or "model_" in vars(self)):
+            self._reset(stream.schema)
+            self._stream = stream
         return self
 
     def _fit_dataset(
         self, dataset: Dataset, monitor: Monitor, plan: Plan | None = None, rows: TrainingRows = ALL_ROWS
     ) -> Self:
         self._require_suits(dataset.n_targets)
+        settings, checkpoint = self._settings(), None
+        if self.checkpoint is not None:
+            identity = {"model": self.kind, **settings.parameters}
+            checkpoint = Checkpoint(self.checkpoint, identity, settings.features.seed, dataset.files)
         if self.kernel == "auto":
             from .kinds import fit_best_kind
 
-            return self._adopt(fit_best_kind(self, dataset, monitor, rows))
-        settings, start = self._settings(), getattr(self, "model_", None) if self.warm_start else None
-        identity, checkpoint = {"model": self.kind, **settings.parameters}, None
-        if self.checkpoint is not None:
-            checkpoint = Checkpoint(self.checkpoint, identity, settings.features.seed, dataset.files)
+            return self._adopt(fit_best_kind(self, dataset, monitor, rows, checkpoint))
+        return self._adopt(self._fit_kind(settings, dataset, monitor, plan, rows, checkpoint))
+
+    def _fit_kind(
+        self,
+        settings: FitSettings,
+        dataset: Dataset,
+        monitor: Monitor,
+        plan: Plan | None,
+        rows: TrainingRows,
+        checkpoint: Checkpoint | None,
+    ) -> Model:
+        start = getattr(self, "model_", None) if self.warm_start else None
         dataset.reuse()
         monitor.begin(dataset.n_rows)
         skipped: list[WildRows] = []
@@ -304,9 +299,7 @@ class Estimator(Regressor):
             if link:
                 tame = passes.viewed(skipped[0].fences) if skipped else passes
                 model = replace(model, link=balanced(model, link, tame))
-        return self._adopt(
-            replace(model, summary=replace(model.summary, rows=model.summary.rows - rows.n_held))
-        )
+        return replace(model, summary=replace(model.summary, rows=model.summary.rows - rows.n_held))
 
     def _require_suits(self, n_targets: int) -> None:
         if not self._TAKES_MANY_TARGETS:
@@ -444,7 +437,8 @@ class Estimator(Regressor):
         ndarray of str objects
             One for each entry of a linear model's `coef_`.
         """
-        return feature_names_out((self._stream or self._fitted_model()).schema, input_features)
+        known = self._stream if self.kernel != "auto" else None  # the form of a table follows the kind
+        return feature_names_out((known or self._fitted_model()).schema, input_features)
 
     def save(self, path: Path) -> None:
         """Write the model to an HDF5 file for `load_model`, whole or not at all.

@@ -17,6 +17,7 @@ from ..data.encoding.expansion import CodedRows
 from ..data.storage.held import HeldRows
 from ..errors import BudgetError, ParameterError
 from ..features.statistics import SampleJob
+from ..fit.checkpoint import Checkpoint
 from ..fit.screening import screen
 from ..fit.settings import FeatureSettings
 from ..fit.splines import listed_pairs
@@ -45,14 +46,19 @@ LEAST_GAIN = 0.0025  # of the RMSE, for a kind to beat an earlier one, which is 
 LOSING = 1.1  # an RMSE this many times the best is more than another smoothness makes up
 
 
-def fit_best_kind(estimator: "Estimator", dataset: Dataset, monitor: Monitor, rows: TrainingRows) -> Model:
-    kinds = compare_kinds(estimator, dataset, monitor, rows)
-    model = (
-        copy.copy(estimator)
-        .set_params(**kinds[0]["parameters"])
-        ._fit_dataset(dataset, monitor, None, rows)
-        .model_
-    )
+def fit_best_kind(
+    estimator: "Estimator",
+    dataset: Dataset,
+    monitor: Monitor,
+    rows: TrainingRows,
+    checkpoint: Checkpoint | None,
+) -> Model:
+    saved = checkpoint.choices.get("kinds") if checkpoint else None
+    kinds = tuple(saved or compare_kinds(estimator, dataset, monitor, rows))
+    winner = copy.copy(estimator).set_params(**kinds[0]["parameters"])
+    if checkpoint:
+        checkpoint.choices["kinds"], checkpoint.kernel = kinds, winner.kernel
+    model = winner._fit_kind(winner._settings(), dataset, monitor, None, rows, checkpoint)
     parameters = model.parameters | {name: getattr(estimator, name) for name in kinds[0]["parameters"]}
     return replace(model, parameters=parameters, summary=replace(model.summary, kinds=kinds))
 

@@ -102,6 +102,11 @@ def left_out_scores(passes: Passes, model: Model) -> dict[str, float | None]:
         raise ParameterError(
             "leave-one-out has no figures in the units of a --log-target model; score it on other rows"
         )
+    if model.splines:
+        raise ParameterError(
+            "this model's splines were chosen from the targets, so no row can be left out of them; "
+            "score it on other rows, or by cross-validation"
+        )
     if model.schema.encoder and model.schema.encoder.effect_sizes():
         raise ParameterError(
             "this kernel model holds its categories' effects on the target, from which no row can be left "
@@ -112,4 +117,6 @@ def left_out_scores(passes: Passes, model: Model) -> dict[str, float | None]:
 
 def settings_of(model: Model) -> FitSettings:
     """The settings that fit this model again, with nothing left to choose."""
-    return MADRRegressor(**{**model.parameters, **(model.summary.chosen or {}), "strength": None})._settings()
+    parameters: dict[str, Any] = model.parameters | (model.summary.chosen or {})
+    kind = model.summary.kinds[0]["parameters"] if parameters["kernel"] == "auto" else {}
+    return MADRRegressor(**parameters | kind | {"strength": None})._settings()

@@ -82,6 +82,8 @@ def test_the_cases_hold_every_kind_of_record():
     text += repr(MADRRegressor(log_target=True).partial_fit(table, np.arange(10.0)).__getstate__())
     x = np.linspace(-1, 1, 200)[:, None]
     text += repr(MADRRegressor(kernel="spline").fit(x, np.abs(x[:, 0])).__getstate__())
+    stream = MADRRegressor(kernel="spline").partial_fit(x, np.abs(x[:, 0]))
+    text += repr(stream.partial_fit(x[:9], stream.predict(x[:9])).__getstate__())
     assert [key for key in pickling._RECORDS if f"'record': '{key}'" not in text] == []
 
 
