@@ -133,7 +133,7 @@ class _Race:
             _as_dataset(drawn, schema, resources), resources, plain, monitor.rows_done
         )
         with in_keys as (passes, _, _):
-            screened = screen(passes, plain)
+            screened = screen(passes, plain, flexible=True)
             tame = np.concatenate(list(screened.passes.map(Chunk.row_weights))) > 0
             keys = np.concatenate(list(screened.passes.map(screened.statistics.keys(seed))))
         blocks = rows.blocks
