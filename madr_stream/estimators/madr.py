@@ -119,4 +119,4 @@ def settings_of(model: Model) -> FitSettings:
     """The settings that fit this model again, with nothing left to choose."""
     parameters: dict[str, Any] = model.parameters | (model.summary.chosen or {})
     kind = model.summary.kinds[0]["parameters"] if parameters["kernel"] == "auto" else {}
-    return MADRRegressor(**parameters | kind | {"strength": None})._settings()
+    return MADRRegressor(**{**parameters, **kind, "strength": None})._settings()
