@@ -219,7 +219,7 @@ class LeaveOneOutPath(RidgePath):
         assert design.gram is not None and rows.keys is not None
         super().__init__(design, float(design.gram.scatter.trace()))
         self._gram, threads = design.gram, design.threads if design.size > TILE else 1
-        self._values, self._vectors = design.gram.spectrum
+        self._values, self._vectors = self._spectrum = design.spectrum()
         cross = design.gram.cross
         self._cross = product(np.atleast_2d(cross), self._vectors, threads).reshape(cross.shape)
         self._cross_squares = (self._cross / design.weight) ** 2
@@ -286,7 +286,7 @@ class LeaveOneOutPath(RidgePath):
         return (bias > self.least_gain * error) & (weakest.error < 2 * error)
 
     def explained(self, products: Array, penalty: float) -> float:
-        return _explained(self._gram.spectrum, products, penalty) * self._design.weight
+        return _explained(self._spectrum, products, penalty) * self._design.weight
 
 
 def _explained(spectrum: Spectrum, products: Array, penalty: float) -> float:

@@ -1,4 +1,4 @@
-"""A search for several targets. They get one setting, the best on average, which may leave each its strength."""
+"""A search for several targets. All get the setting that is best on average, which may choose strengths."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

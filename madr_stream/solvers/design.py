@@ -46,11 +46,6 @@ class Gram:
     cross: Array  # with the target, or a row for each of several
     target_scatter: Any = 0.0
 
-    @cached_property
-    def spectrum(self) -> Spectrum:
-        values, vectors = np.linalg.eigh(self.scatter)
-        return Spectrum(np.maximum(values, 0), vectors)
-
 
 @dataclass(eq=False)
 class Design:
@@ -76,6 +71,7 @@ class Design:
     mean_is_exact: bool = field(init=False)
     version: int = 0  # counts the changes in what is known of the curvature
     _gram_job: GramJob | None = None
+    _spectrum: tuple[Array, Spectrum] | None = None  # and the matrix that it is of
     _block_job: BlockJob | SampledRowsJob | None = None
 
     def __post_init__(self) -> None:
@@ -243,13 +239,24 @@ class Design:
             return np.zeros(self.size)
         return unseen(self.gram.scatter.diagonal() / (self.gram.weight or 1), self.variances)
 
+    def spectrum(self) -> Spectrum:
+        """The Gram matrix's. It is kept only where targets share it."""
+        assert self.gram is not None
+        if self._spectrum and self._spectrum[0] is self.gram.scatter:
+            return self._spectrum[1]
+        values, vectors = np.linalg.eigh(self.gram.scatter)
+        spectrum = Spectrum(np.maximum(values, 0), vectors)
+        if self.shape.n_targets > 1:
+            self._spectrum = self.gram.scatter, spectrum
+        return spectrum
+
     def spectrum_for(self, factor: float) -> Spectrum | None:
         """Where targets share it, and it is precise enough for I + factor * the Gram matrix."""
         shared = self.shape.n_targets >= (2 if self.size <= SMALL_SPECTRUM else FEWEST_SPECTRAL_TARGETS)
         if not shared or self.gram is None or self._unseen_variances.any():
             return None
         precise = SPECTRAL_ROUNDING * factor * self.gram.scatter.trace() < MOST_SPECTRAL_ERROR
-        return vars(self)["gram"].spectrum if precise else None
+        return self.spectrum() if precise else None
 
     def covariance(self, factor: float) -> Array:
         """A multiple of the estimate of the features' covariance: its diagonal, without a Gram matrix."""

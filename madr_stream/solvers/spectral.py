@@ -43,7 +43,7 @@ def solve_squares(design: Design, numbers: Array, curvatures: Array, mean_curvat
 
 def _solve(design: Design, numbers: Array, curvatures: Array, mean_curvatures: Array) -> Solved:
     assert design.gram is not None
-    gram, mean, (values, vectors) = design.gram, design.mean[:-1], design.gram.spectrum
+    gram, mean, (values, vectors) = design.gram, design.mean[:-1], design.spectrum()
     cross, scatters, y_mean = gram.cross[numbers], gram.target_scatter[numbers], design.y_mean[numbers]
     rho = 1 - 1 / (1 + mean_curvatures * design.weight)
     inverse, tilt = 1 / (1 + curvatures[:, None] * values), mean @ vectors
