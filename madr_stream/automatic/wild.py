@@ -232,6 +232,9 @@ class Findings:
     def jobs(self) -> list[MapReduceJob]:
         return list(self._sums)
 
+    def clear(self) -> None:
+        self._sums, self._radii = {}, {}
+
     def add(self, results: Sequence[Any]) -> None:
         """Those of `jobs`, over further rows."""
         for job, result in zip(self.jobs, results, strict=True):

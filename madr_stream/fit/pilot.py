@@ -13,6 +13,7 @@ from operator import add
 import numpy as np
 
 from ..automatic.choice import Choice, effective_rows, summed_evidence
+from ..automatic.wild import Fences, Findings, find_wild_rows
 from ..data.chunk import Array
 from ..errors import DataError
 from ..features.gram import GramJob
@@ -29,9 +30,10 @@ from ..progress import Monitor
 from ..solvers.incremental import IncrementalNewton
 from ..solvers.round import RoundJob
 from ..solvers.state import SolverState
-from .data_statistics import DataStatistics, feature_order, sample_job
+from .data_statistics import DataStatistics, feature_order, gather_statistics, sample_job
 from .loop import required_gap
 from .prepare import Prepared, prepare_linear
+from .rehearsal import Rehearsal
 from .screening import Screened, screen
 from .settings import FitSettings
 from .units import make_problem
@@ -57,24 +59,34 @@ def screen_with_pilot(
     passes: Passes, settings: FitSettings, plan: Plan, how: PilotPlan, monitor: Monitor
 ) -> tuple[Screened, Piloted | None]:
     """`screen`, with a pilot in its statistics passes. The last one's result, if that could be had."""
-    pilots: list[Pilot | None] = []
 
-    def survey(rows: Passes, choice: Choice | None = None) -> DataStatistics | None:
+    def survey(
+        rows: Passes, choice: Choice | None = None, findings: Findings | None = None
+    ) -> tuple[Pilot | None, DataStatistics]:
         pilot = Pilot(rows, settings, plan, how, monitor)
-        statistics = pilot.survey(choice)
-        pilots[:] = [pilot if statistics and pilot.is_precise else None]
-        return statistics
+        if statistics := pilot.survey(choice, findings):
+            return pilot if pilot.is_precise else None, statistics
+        return None, gather_statistics(rows, settings.features, with_reach=settings.skips_wild)
 
-    screened = screen(passes, settings, survey=survey)
-    if pilots[0] and (choice := pilots[0].better_choice()):
-        survey(screened.passes, choice)  # afresh, so that these values give this model when they are given
-    return screened, pilots[0].finish() if pilots[0] else None
+    findings, wild = Findings() if settings.skips_wild else None, None
+    pilot, statistics = survey(passes, findings=findings)
+    if findings:
+        wild = find_wild_rows(passes, *statistics.moments[0], statistics.sample.rows, findings=findings)
+    passes = passes.viewed(wild.fences) if wild else passes
+    if (wild and wild.fences) is not (pilot and pilot.fences):  # the rehearsal foresaw other rows
+        pilot, statistics = survey(passes)
+    elif pilot:
+        statistics = pilot.statistics
+    screened = screen(passes, replace(settings, skips_wild=False), survey=lambda _: statistics)
+    if pilot and (choice := pilot.better_choice()):
+        pilot, _ = survey(screened.passes, choice)  # afresh, so that these values, if given, give this model
+    return replace(screened, wild=wild), pilot.finish() if pilot else None
 
 
 class Pilot:
     """`survey` gives the statistics, and then `finish` gives the fit."""
 
-    _statistics: DataStatistics
+    statistics: DataStatistics  # of the rows within any fences
     _prepared: Prepared
 
     def __init__(self, passes: Passes, settings: FitSettings, plan: Plan, how: PilotPlan, monitor: Monitor):
@@ -84,32 +96,40 @@ class Pilot:
         self._sampler = SamplePartsJob(**vars(sample_job(passes, settings.features)))
         self._moments: dict[int, tuple[Moments, Moments]] = {}  # by round
         self._samples: list[Sample] = []
+        self._rehearsal: Rehearsal | None = None
+        self.fences: Fences | None = None
 
-    def survey(self, choice: Choice | None = None) -> DataStatistics | None:
+    def survey(self, choice: Choice | None = None, findings: Findings | None = None) -> DataStatistics | None:
         """Read every row once. None if the rows are unfit for a pilot, or hold a bad value.
 
         The ordinary statistics pass then reports the same bad value as it would without a pilot.
+        With `findings`, the screen for wild values is rehearsed.
         """
         self._monitor.stage("fitting a pilot")
         try:
             with np.errstate(over="raise", invalid="raise", divide="raise"):
                 self._start(choice)
                 self._fit_pilot()
+                if findings:
+                    self._rehearse(findings, choice)
                 self._begin_pass()
                 for number in range(self._how.n_rounds, len(self._rounds)):
                     self._visit([number])
         except (DataError, ArithmeticError, np.linalg.LinAlgError):
             self._monitor.begin(self._passes.n_rows)
+            if findings:
+                findings.clear()  # they lack some rows
             return None
         (sample,) = SampleJob.merge(self._sampler, [self._samples])
-        self._statistics, self._samples = replace(self._statistics, sample=sample), []
+        self.statistics, self._samples = replace(self.statistics, sample=sample), []
         self._update()
-        return self._statistics
+        rehearsal, self._rehearsal = self._rehearsal, None
+        return rehearsal.of_all_rows(self.statistics) if rehearsal else self.statistics
 
     @property
     def is_precise(self) -> bool:
         """Whether the offsets that the first round gave suit all rows."""
-        columns = self._statistics.moments[0][0]
+        columns = self.statistics.moments[0][0]
         limits = 2 * LARGEST_FOLDED_OFFSET * np.sqrt(columns.variance)
         return not (np.abs(self._features.less_offsets(columns.mean)) > limits)[columns.scatter > 0].any()
 
@@ -155,7 +175,7 @@ class Pilot:
             raise DataError("the first round has no targets that differ")
         self._features, self._origin = FeatureMap.of(columns), np.append(columns.mean, target.mean)
         self._gram_sums: Array = passes.run([self._gram_job([0])])[0]
-        self._statistics = DataStatistics([None], [moments], sample, order=feature_order(passes))
+        self.statistics = DataStatistics([None], [moments], sample, order=feature_order(passes))
         self._prepare()
         self._choice = choice or self._choose()
         self._loss = settings.given(self._choice).losses[0]
@@ -174,8 +194,19 @@ class Pilot:
                 self._visit([stalest])
                 spare -= shares[stalest]
 
+    def _rehearse(self, findings: Findings, choice: Choice | None) -> None:
+        """If the pilot's rows have wild ones, it starts again without those."""
+        runs, sample = self._runs(range(self._how.n_rounds)), self.statistics.sample.rows
+        rehearsal = Rehearsal(self._passes, findings, runs, self._moments_so_far(), sample, self._sampler)
+        if fences := rehearsal.fences:
+            rehearsal.samples, self._moments = self._samples, {}
+            self.fences, self._passes = fences, self._passes.viewed(fences)
+            self._start(choice)
+            self._fit_pilot()
+        self._rehearsal = rehearsal
+
     def _choose(self) -> Choice:
-        design, sample = self._prepared.designs[0], self._statistics.sample.rows
+        design, sample = self._prepared.designs[0], self.statistics.sample.rows
         return self._settings.choose(lambda: summed_evidence(design, effective_rows(design, sample), True))
 
     def _begin_pass(self) -> None:
@@ -190,7 +221,9 @@ class Pilot:
             jobs: list[MapReduceJob] = [RoundJob(queries, self._origin, with_moments=is_new)]
             if is_new:
                 jobs += [self._sampler] + [self._gram_job([number])] * (number < self._how.n_gram_rounds)
-            (sums, columns, target), *others = self._passes.within(self._rounds[number]).run(jobs)
+            runs, rehearsal = self._rounds[number], self._rehearsal
+            results = rehearsal.run(runs, jobs) if rehearsal else self._passes.within(runs).run(jobs)
+            (sums, columns, target), *others = results
             if is_new:
                 self._moments[number] = columns, target
                 self._samples += others[0]
@@ -207,15 +240,21 @@ class Pilot:
     def _prepare(self) -> None:
         """The design, as far as the rounds so far show it."""
         n_seen = sum(int(np.diff(self._rounds[number]).sum()) for number in self._moments)
-        sums = (reduce(add, parts) for parts in zip(*self._moments.values(), strict=True))
-        columns, target = (_stretched(each, self._passes.n_rows / n_seen) for each in sums)
-        self._statistics = statistics = replace(self._statistics, moments=[(columns, target)])
+        columns, target = (_stretched(each, self._passes.n_rows / n_seen) for each in self._moments_so_far())
+        self.statistics = statistics = replace(self.statistics, moments=[(columns, target)])
         self._prepared = prepare_linear(self._passes, statistics, self._settings.features, self._features)
         summed = range(min(len(self._moments), self._how.n_gram_rounds))
         self._prepared.designs[0].take_sums(self._gram_job(summed), self._gram_sums)
 
+    def _moments_so_far(self) -> tuple[Moments, Moments]:
+        columns, target = zip(*self._moments.values(), strict=True)
+        return reduce(add, columns), reduce(add, target)
+
+    def _runs(self, numbers: Sequence[int]) -> Array:
+        return np.sort(np.concatenate([self._rounds[number] for number in numbers]), axis=0)
+
     def _gram_job(self, numbers: Sequence[int]) -> GramJob:
-        runs = np.sort(np.concatenate([self._rounds[number] for number in numbers]), axis=0)
+        runs = self._runs(numbers)
         origin = np.append(self._features.less_offsets(self._origin[:-1]), self._origin[-1])
         cost = costs.gram_row_ns(self._passes.shape)
         return GramJob(self._features, None, runs, origin, None, False, cost, self._plan.gram_sharers)

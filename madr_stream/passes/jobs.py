@@ -42,6 +42,34 @@ class MapReduceJob(_Merging, ABC):
         return sums
 
 
+class ViewedJobs(MapReduceJob):
+    """Jobs that see each chunk changed, in a pass whose other jobs do not. Gives a list of their results."""
+
+    def __init__(self, change: Callable[[Chunk], Chunk], jobs: Sequence[MapReduceJob]):
+        self._change, self._jobs = change, jobs
+        self.row_cost, self.lane_bytes = (
+            sum(job.row_cost for job in jobs),
+            sum(job.lane_bytes for job in jobs),
+        )
+
+    def for_lanes(self, count: int) -> "ViewedJobs":
+        return ViewedJobs(self._change, [job.for_lanes(count) for job in self._jobs])
+
+    def start(self) -> list[Any]:
+        return [job.start() for job in self._jobs]
+
+    def add(self, sums: list[Any], chunk: Chunk) -> None:
+        chunk = self._change(chunk)
+        for job, running in zip(self._jobs, sums, strict=True):
+            job.add(running, chunk)
+
+    def finish(self, sums: list[Any]) -> list[Any]:
+        return [job.finish(running) for job, running in zip(self._jobs, sums, strict=True)]
+
+    def merge(self, results: Sequence[list[Any]]) -> list[Any]:
+        return [job.merge(each) for job, *each in zip(self._jobs, *results, strict=True)]
+
+
 class WindowJob(ABC):
     """Work that jumps among the rows of a window: as many chunks as fit, from all over the data."""
 

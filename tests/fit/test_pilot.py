@@ -1,5 +1,7 @@
 """A fit in about one read: what it reads, and that all it claims is true."""
 
+import warnings
+
 import h5py
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from madr_stream.data import Chunk, Dataset
 from madr_stream.errors import DataError, WildValueWarning
 from madr_stream.features.mapping import FeatureMap
 from madr_stream.features.statistics import MomentsJob
+from madr_stream.fit import pilot
 from madr_stream.fit.pilot import Pilot
 from madr_stream.objective import smoothed_duals
 from madr_stream.passes.rounds import deal_rounds
@@ -202,6 +205,37 @@ def test_wild_rows_are_skipped():
         model = MADRRegressor().fit(X, y)
     with pytest.warns(WildValueWarning):
         assert_certificate_holds(model, X, y)
+
+
+def skipped_and_said(model, fit, *data):
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always", WildValueWarning)
+        return fit(model, *data).n_skipped_, [str(each.message) for each in said]
+
+
+@pytest.mark.parametrize("later", ["nothing", "a further column", "a value in the gap", "a full gap", "more"])
+def test_the_pilots_fences_stand_only_if_all_rows_agree(later, rows_read, monkeypatch):
+    (X, y), rounds, random = rows(200_000), [], np.random.default_rng(0)
+    X[random.choice(len(y), 400, replace=False), 2] = -9999
+    deal = pilot.deal_rounds
+    monkeypatch.setattr(pilot, "deal_rounds", lambda *each: rounds.append(deal(*each)) or rounds[-1])
+    model = MADRRegressor(random_state=0, tol=1e-3)
+    skipped_and_said(model, MADRRegressor.fit, X, y)
+    assert sum(rows_read) < 1.8 * len(y)
+    unseen = np.concatenate([np.arange(*run) for run in rounds[0][-1]])
+    count, column, values = {
+        "nothing": (0, 2, 0),
+        "a further column": (3, 4, 1e6),
+        "a value in the gap": (1, 2, -1000),
+        "a full gap": (300, 2, -np.geomspace(5, 9999, 300)),
+        "more": (8000, 2, -9999),  # too many to be wild
+    }[later]
+    X[unseen[:count], column] = values
+    found = skipped_and_said(model, MADRRegressor.fit, X, y)
+    with warnings.catch_warnings(action="ignore", category=WildValueWarning):
+        assert_certificate_holds(model, X, y)
+    assert found == skipped_and_said(model, without_pilot, X, y)
+    assert (found[0] == 0) == (later in ("a full gap", "more"))
 
 
 @pytest.mark.parametrize("row", [0, 77_777, 199_999])
