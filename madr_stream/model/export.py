@@ -49,6 +49,8 @@ def export_model(
     Exported
         How the files are to be used.
     """
+    if model.splines:
+        raise ParameterError("LIBLINEAR's and LIBSVM's formats cannot hold a spline model; export it as .sql")
     if encoder := model.schema.encoder:
         raise ParameterError(
             "LIBLINEAR's and LIBSVM's formats cannot hold how this model encodes the columns "

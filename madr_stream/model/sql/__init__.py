@@ -10,6 +10,7 @@ from ...errors import ParameterError
 from ..model import LogLink, Model
 from .coded import CodedRow
 from .dialects import DIALECTS, Dialect, case, number
+from .splines import spline_steps
 
 __all__ = ["DIALECTS", "to_sql"]
 
@@ -20,18 +21,23 @@ ADDED_AT_ONCE = 32  # DuckDB and SQLite refuse an expression that is 1,000 deep,
 def to_sql(model: Model, dialect: str = "duckdb", keep: Sequence[str] = ()) -> tuple[str, list[str]]:
     """A query that gives `keep` and `prediction` from the table `data`, and the columns that it reads."""
     if kernel := model.features.kernel:
-        raise ParameterError(f"SQL cannot hold a model with the {kernel.name} kernel; train a linear one")
+        raise ParameterError(f"SQL cannot hold a model with the {kernel.name} kernel; train with --kernel spline or linear")
     if any(name.lower() == "prediction" for name in keep):
         raise ParameterError("--keep prediction would give the output two columns of that name")
     row = CodedRow(model.schema, DIALECTS[dialect])
     coef, offsets = np.asarray(model.prediction.coef), model.features.offsets
     intercept = model.prediction.intercept - (0 if offsets is None else coef @ offsets)
-    total = summed([number(intercept), *linear_terms(row, coef)])
+    steps = spline_steps(row, model.splines, coef) if model.splines else [(list(linear_terms(row, coef)), [])]
     kept = [(row.kept(name), row.dialect.name(name)) for name in keep]
-    source = f"(\n{row.query()}\n) AS coded"
+    source, total = f"(\n{row.query()}\n) AS coded", number(intercept)
+    for count, (terms, passed) in enumerate(steps, 1):
+        total = summed([total, *terms])
+        if count < len(steps) or model.link:
+            columns = [*(alias for alias, _ in kept), *passed, f"CAST({total}\n  AS DOUBLE PRECISION) AS z"]
+            row.dialect.require_room(len(columns))
+            total, source = "z", f"(\n{_select(columns, source)}{row.dialect.barrier}\n) AS step{count}"
     if model.link:
-        logs = _select([*(alias for alias, _ in kept), f"CAST({total}\n  AS DOUBLE PRECISION) AS z"], source)
-        total, source = _amount("z", model.link, row.dialect), f"(\n{logs}{row.dialect.barrier}\n) AS logs"
+        total = _amount(total, model.link, row.dialect)
     outputs = [f"{alias} AS {name}" for alias, name in kept]
     return _select(
         [*outputs, f"CAST({total}\n  AS DOUBLE PRECISION) AS prediction"], source
@@ -65,9 +71,7 @@ def linear_terms(row: CodedRow, coef: Array) -> Iterator[str]:
         if not (coef[feature] if operation in ("number", "gap") else any(table)):
             continue
         if operation == "number":
-            value = row.value(place)
-            value = value if (origin, scale) == (0, 1) else f"({value} - {number(origin)}) * {number(scale)}"
-            yield f"{number(coef[feature])} * {f'coalesce({value}, {number(fill)})' if row.fills else value}"
+            yield f"{number(coef[feature])} * {row.scaled(place, origin, scale, fill)}"
         elif operation == "gap":
             yield f"CASE WHEN {row.value(place)} IS NULL THEN {number(coef[feature])} ELSE 0 END"
         elif operation == "code":

@@ -49,6 +49,7 @@ class CodedRow:
                     f"{self.dialect.title} cannot tell the columns {other!r} and {name!r} apart; rename one"
                 )
         columns = [f"{expression} AS {alias}" for alias, (_, expression) in self._selected.items()] or ["1"]
+        self.dialect.require_room(len(columns))
         return "  SELECT\n    " + ",\n    ".join(columns) + f"\n  FROM data{self.dialect.barrier}"
 
     def kept(self, name: str) -> str:
@@ -67,6 +68,17 @@ class CodedRow:
         if column.kind != LIST:
             return alias
         return self._without_codes(self.dialect.element(alias, place - self.encoder.places[j]))
+
+    def scaled(self, place: int, origin: float, scale: float, fill: float) -> str:
+        """(value - origin) * scale, or for a gap `fill`."""
+        value = self.value(place)
+        value = value if (origin, scale) == (0, 1) else f"({value} - {number(origin)}) * {number(scale)}"
+        return f"coalesce({value}, {number(fill)})" if self.fills else value
+
+    def code(self, place: int) -> str:
+        """A category's."""
+        column = self.encoder.columns[self._number_of(place)]
+        return self.dialect.looked_up(self.value(place), self._spellings(column), OTHER)
 
     def by_code(self, place: int, results: Sequence[str]) -> str:
         """The one of these expressions that a category's code picks."""

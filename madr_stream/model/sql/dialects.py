@@ -1,10 +1,13 @@
 """What the databases spell differently. All of the user's text passes through `name` or `text`."""
 
+import json
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ...data.chunk import Array
 from ...data.formats.text.cells import DECIMAL
 from ...errors import ParameterError
 
@@ -13,6 +16,7 @@ _OFFSET = "(:[0-9.]+) ?(Z|UTC|[-+][0-9][0-9](:?[0-9][0-9]){0,2})$"
 _TIME = "^[0-9]{4}[-/.0-9]*([T ]+[0-9:.]+ ?(Z|UTC|[-+][0-9:]+)?)?$"
 _NOT_A_TIME = "not a time like 2024-12-31 23:59:00+01:00: "
 _ZONE_DAYS = -25_567, 47_482  # 1900 to 2100: SQLite is given a zone's offsets for these
+_BRANCHES = 6  # of each CASE in a search
 
 
 def number(value: float) -> str:
@@ -27,12 +31,34 @@ def case(key: str, pairs: Iterable[tuple[str, str]], otherwise: str) -> str:
     return f"CASE {key}{''.join(lines)}\n      ELSE {otherwise} END" if lines else otherwise
 
 
+def _searched(value: str, bounds: Sequence[str], results: Sequence[str]) -> str:
+    """The result after the last bound that the value reaches."""
+    if not bounds:
+        return results[0]
+    step = math.ceil(len(results) / _BRANCHES)
+    starts = range(0, len(results), step)
+    *parts, last = (_searched(value, bounds[k : k + step - 1], results[k : k + step]) for k in starts)
+    lines = [f"WHEN {value} < {bounds[k - 1]} THEN {part}" for k, part in zip(starts[1:], parts, strict=True)]
+    return f"\n      CASE {' '.join(lines)} ELSE {last} END"
+
+
+def _digits(values: Array) -> list[str]:
+    return [repr(value + 0.0).removesuffix(".0") for value in values.tolist()]
+
+
 class Dialect:
     """DuckDB's, from which the others differ. Arguments and results are SQL, but for the user's own text."""
 
     title, truths_are_numbers = "DuckDB", False
     barrier = ""  # ends the inner query, so that its expressions are not copied into every term
-    _GREATEST, _LEAST = "greatest", "least"
+    _GREATEST, _LEAST, _MOST_COLUMNS = "greatest", "least", math.inf
+
+    def require_room(self, n_columns: int) -> None:
+        if n_columns > self._MOST_COLUMNS:
+            raise ParameterError(
+                f"this query needs {n_columns:,} columns at once, and {self.title} allows "
+                f"{self._MOST_COLUMNS:,}; use --dialect duckdb, or train on fewer columns"
+            )
 
     def name(self, name: str) -> str:
         if not name:
@@ -58,6 +84,24 @@ class Dialect:
 
     def whole(self, positive: str) -> str:
         return f"CAST(floor({positive}) AS INTEGER)"
+
+    def entry(self, values: Array, index: str) -> str:
+        """Of a constant array, from 0."""
+        return f"(CAST('[{','.join(_digits(values))}]' AS DOUBLE[]))[1 + {index}]"
+
+    def looked_up(self, text: str, codes: Mapping[str, int], otherwise: int) -> str:
+        """The code of a text."""
+        place = f"enum_code(TRY_CAST({text} AS ENUM({self.texts(codes)})))"
+        return self.entry(np.array([*codes.values(), otherwise]), f"coalesce({place}, {len(codes)})")
+
+    def interpolated(self, value: str, knots: Array, heights: Array) -> str:
+        """As `numpy.interp`."""
+        segments = zip(heights, np.diff(heights), knots, np.diff(knots), strict=False)
+        lines = [
+            f"{number(height)} + {number(rise)} * (({value} - {number(knot)}) / {number(run)})"
+            for height, rise, knot, run in segments
+        ]
+        return _searched(value, list(map(number, knots)), [number(heights[0]), *lines, number(heights[-1])])
 
     def month(self, day: str) -> str:
         """From 1, of a day since 0001-01-01."""
@@ -111,6 +155,7 @@ class Dialect:
 
 class Postgres(Dialect):
     title, barrier = "PostgreSQL", " OFFSET 0"
+    _MOST_COLUMNS = 1664
 
     def identity(self, name: str) -> object:
         return name.encode(errors="replace")[:63]
@@ -118,6 +163,26 @@ class Postgres(Dialect):
     def text(self, text: str) -> str:
         """In a plain string, what a backslash means depends on a setting."""
         return "E" * ("\\" in text) + super().text(text.replace("\\", "\\\\"))
+
+    def entry(self, values: Array, index: str) -> str:
+        return f"({self._array(values)})[1 + {index}]"
+
+    def looked_up(self, text: str, codes: Mapping[str, int], otherwise: int) -> str:
+        self.texts(codes)  # refuses what JSON would escape, but no text can hold
+        table = self.text(json.dumps(codes, ensure_ascii=False))
+        return f"coalesce(CAST(CAST({table} AS JSONB) ->> {text} AS INTEGER), {otherwise})"
+
+    def interpolated(self, value: str, knots: Array, heights: Array) -> str:
+        """From arrays, since it would compile a tree of cases for longer than it runs."""
+        value = f"CAST({self.clipped(value, knots[0], knots[-1])} AS DOUBLE PRECISION)"
+        place = f"width_bucket({value}, {self._array(knots[:-1])}) - 1"
+        height, rise, knot, run = (
+            self.entry(each, place) for each in (heights, np.diff(heights), knots, np.diff(knots))
+        )
+        return f"({height} + {rise} * (({value} - {knot}) / {run}))"
+
+    def _array(self, values: Array) -> str:
+        return f"CAST('{{{','.join(_digits(values))}}}' AS DOUBLE PRECISION[])"
 
     def number(self, cell: str, text: str, words: str) -> str:
         """Through text, since a boolean has no cast to a float."""
@@ -132,13 +197,31 @@ class Sqlite(Dialect):
     """It has no regular expressions and no time zones, and its casts never fail."""
 
     title, truths_are_numbers, barrier = "SQLite", True, " LIMIT -1 OFFSET 0"
-    _GREATEST, _LEAST = "max", "min"
+    _GREATEST, _LEAST, _MOST_COLUMNS = "max", "min", 2000
 
     def characters(self, points: Iterable[int]) -> str:
         return f"char({', '.join(map(str, points))})"
 
     def whole(self, positive: str) -> str:
         return f"CAST({positive} AS INTEGER)"
+
+    def entry(self, values: Array, index: str) -> str:
+        """It has no arrays, but finds a field of fixed width in a blob at once. Repeats are written once."""
+        distinct, places = np.unique(values, return_inverse=True)
+        texts = _digits(values)
+        if (width := max(map(len, texts))) > 8 and 2 * len(distinct) < len(values):
+            return self.entry(distinct, self.entry(places, index))
+        size = f"{width} * length(CAST('0' AS BLOB))"  # a character's bytes depend on the database
+        fields = "".join(text.ljust(width) for text in texts)
+        return f"CAST(substr(CAST('{fields}' AS BLOB), 1 + ({index}) * ({size}), {size}) AS REAL)"
+
+    def looked_up(self, text: str, codes: Mapping[str, int], otherwise: int) -> str:
+        """Among those with the same last character."""
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for level, code in codes.items():
+            groups.setdefault(level[-1:], []).append((self.text(level), str(code)))
+        cases = ((self.text(last), case(text, pairs, str(otherwise))) for last, pairs in groups.items())
+        return case(f"substr({text}, -1)", cases, str(otherwise))
 
     def month(self, day: str) -> str:
         return f"strftime('%m', {day} + 1721425.5)"
