@@ -19,7 +19,7 @@ from .model import Model
 
 FORMATS = ("png", "svg", "pdf")
 _SAMPLE_RUNS, _RUN_ROWS = 64, 128
-_INK, _ACCENT = "#1f4e8c", "#d9480f"
+INK, ACCENT = "#1f4e8c", "#d9480f"
 _STYLE = {
     "text.parse_math": False,  # labels hold the user's names
     "text.usetex": False,
@@ -42,15 +42,22 @@ def check_plot(path: Path) -> str:
 
 @contextmanager
 def drawing(path: Path, title: str, panels: int = 1) -> Iterator[Any]:
-    """Axes to draw on, one or an array of them. The picture is saved when the block ends."""
+    """Axes to draw on, one or an array of them."""
+    with picture(path, title, 2 + 3.8 * panels, 4) as figure:
+        yield figure.subplots(1, panels)
+
+
+@contextmanager
+def picture(path: Path, title: str, width: float, height: float) -> Iterator[Any]:
+    """A figure of so many inches, which is saved when the block ends."""
     format = check_plot(path)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     with rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(2 + 3.8 * panels, 4), layout="constrained")
+        figure = Figure(figsize=(width, height), layout="constrained")
         figure.suptitle(title)
-        yield figure.subplots(1, panels)
+        yield figure
         image = io.BytesIO()  # Matplotlib's PDF writer hides a failed write behind an error of its own
         figure.savefig(image, format=format, dpi=110)
         with open_output(path) as file:
@@ -62,8 +69,8 @@ def plot_gaps(model: Model, path: Path, title: str) -> None:
     passes, gaps = np.array(model.summary.gaps).reshape(-1, 2).T
     exponents = np.log10(np.maximum(gaps, 1e-16))
     with drawing(path, title) as axes:
-        axes.plot(passes, exponents, "o-" if len(gaps) < 60 else "-", color=_INK, markersize=4)
-        axes.axhline(np.log10(tol), color=_ACCENT, linestyle="--", label=f"tol = {tol:g}")
+        axes.plot(passes, exponents, "o-" if len(gaps) < 60 else "-", color=INK, markersize=4)
+        axes.axhline(np.log10(tol), color=ACCENT, linestyle="--", label=f"tol = {tol:g}")
         axes.set(xlabel="pass", ylabel="relative duality gap", xlim=(-0.2, model.summary.passes * 1.03 + 0.2))
         shown = [*exponents, np.log10(tol)]
         axes.set_ylim(np.floor(min(shown) - 0.1), np.ceil(max(shown) + 0.1))
@@ -79,8 +86,8 @@ def plot_scores(
     best = np.argsort(-means, kind="stable")[:20]
     with drawing(path, f"{title}, the best {len(best)} of {len(means)} settings") as axes:
         axes.figure.set_figwidth(8)
-        axes.errorbar(means[best], range(len(best)), xerr=deviations[best], fmt="o", color=_INK, markersize=4)
-        axes.axvline(means[best[0]], color=_ACCENT, linestyle="--", linewidth=1)
+        axes.errorbar(means[best], range(len(best)), xerr=deviations[best], fmt="o", color=INK, markersize=4)
+        axes.axvline(means[best[0]], color=ACCENT, linestyle="--", linewidth=1)
         axes.set_yticks(range(len(best)), [labels[number] for number in best])
         axes.set(xlabel=f"held-out {score}, with its deviation", ylim=(len(best) - 0.5, -0.5))
 
@@ -153,12 +160,12 @@ class FitHistograms(MapReduceJob):
         scale = max(min(shares[shares > 0].min(), shares.max() / 10), shares.max() / 1e4), shares.max()
         with drawing(path, title, 2) as (left, right):
             _shade(left, by_target, self.target, self.target, scale)
-            left.plot(edges[[0, -1]], edges[[0, -1]], color=_ACCENT, linewidth=1, label="exact")
+            left.plot(edges[[0, -1]], edges[[0, -1]], color=ACCENT, linewidth=1, label="exact")
             left.set(xlabel=f"predicted {target}", ylabel=f"actual {target}")
             image = _shade(right, by_residual, self.target, self.residual, scale)
             name = "tube" if self.model.band.half_gap.coef is None else "band (mean)"
             for side, label in zip(band, (name, None), strict=True):
-                right.plot((edges[1:] + edges[:-1]) / 2, side, color=_ACCENT, linewidth=1.2, label=label)
+                right.plot((edges[1:] + edges[:-1]) / 2, side, color=ACCENT, linewidth=1.2, label=label)
             right.axhline(0, color="0.3", linewidth=0.5)
             right.set(xlabel=f"predicted {target}", ylabel="residual (actual - predicted)")
             for axes in (left, right):
@@ -179,7 +186,7 @@ def _shade(axes: Any, grid: Array, across: _Axis, up: _Axis, scale: tuple[float,
         axes.set_title(
             f"{100 * hidden:.2g}% of rows lie off these axes", loc="right", color="0.4", fontsize=8
         )
-    colours = LinearSegmentedColormap.from_list("density", ["#d5e3f3", "#6fa3d6", _INK, "#0b1f3a"])
+    colours = LinearSegmentedColormap.from_list("density", ["#d5e3f3", "#6fa3d6", INK, "#0b1f3a"])
     return axes.imshow(
         np.ma.masked_equal(grid[1:-1, 1:-1] / grid.sum(), 0),
         cmap=colours,

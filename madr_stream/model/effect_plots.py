@@ -1,0 +1,305 @@
+"""Pictures of what a model does with its columns: their ranking, and a spline model's curves and pairs."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..data.chunk import Array
+from ..data.encoding.encoder import CATEGORY, FIRST_LEVEL, LIST, MONTHS, YEAR, Column
+from ..features.variables import Variable, variables_of
+from ..system.output import Path
+from .effects import Axis, Effect, View, effects_of
+from .importance import importances
+from .model import Model
+from .plots import ACCENT, INK, picture
+
+MOST_PANELS, MOST_BARS, MOST_LEVELS = 60, 14, 14
+LEAST_VIEW = 0.01  # of its effect's variance, for a further view to get a panel
+_PANEL = 3.7, 2.9  # inches
+_PALE, _GREY = "#d3dce8", "0.4"
+_WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
+
+
+def plot_effects(
+    model: Model, path: Path, title: str, names: Sequence[str], top: int, shown: Callable[[str], str] = str
+) -> None:
+    """The `top` effects, or for another kind of model its `top` columns. `shown` makes users' text safe."""
+    labels = _Labels(model, names, shown)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        if model.splines and (effects := [each for each in effects_of(model) if each.deviation][:top]):
+            return _plot_splines(effects, labels, path, title)
+        shares = importances(model)
+        order = np.argsort(-shares, kind="stable")[: min(top, MOST_PANELS)]
+        heading = f"{labels.text(title, 30)}: the effects on {labels.target}"
+        with picture(path, heading, 7, 1.3 + 0.27 * len(order)) as figure:
+            axes, texts = figure.subplots(), [f"{share:.1%}" for share in shares[order]]
+            _bars(axes, [labels.text(names[j], 40) for j in order], shares[order], texts, INK)
+            axes.set_xlabel("share of all columns' effects; --kernel spline also gives their curves")
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """The user's names and units."""
+
+    model: Model
+    names: Sequence[str]
+    shown: Callable[[str], str]
+
+    @cached_property
+    def _variables(self) -> list[Variable]:
+        return variables_of(self.model.schema)
+
+    @property
+    def target(self) -> str:
+        return self.text(self.model.schema.target or "the target", 28)
+
+    def text(self, text: str, most: int) -> str:
+        """Names often differ only at their ends, so it is the middle that goes."""
+        text = self.shown(text)
+        return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
+
+    def columns(self, columns: Sequence[int], most: int) -> str:
+        room = max(most // len(columns), most - min(len(self.names[j]) for j in columns) * (len(columns) - 1))
+        return " \N{MULTIPLICATION SIGN} ".join(self.text(self.names[j], room) for j in columns)
+
+    def size(self, deviation: float) -> str:
+        return f"±{_percent(deviation).lstrip('+') if self.model.link else _figure(deviation, 3)}"
+
+    def column(self, axis: Axis) -> Column | None:
+        encoder = self.model.schema.encoder
+        return encoder.columns[self._variables[axis.variable].column] if encoder else None
+
+    def part(self, axis: Axis) -> str:
+        return self._variables[axis.variable].part.removesuffix(" number")
+
+    def axis(self, axis: Axis, most: int) -> str:
+        column, j, part = self.column(axis), self._variables[axis.variable].column, self.part(axis)
+        if column and column.kind == LIST:
+            first = next(each.number for each in self._variables if each.column == j)
+            return f"{self.text(self.names[j], most - 5)}[{axis.variable - first}]"
+        ending = f" ({part})" * (part in ("hour", "weekday", "month"))
+        return self.text(self.names[j], most - len(ending)) + ending
+
+    def keys(self, axis: Axis, most: int) -> list[str] | None:
+        """The names of its cells, unless it is a scale."""
+        column, keys = self.column(axis), axis.cells[:, 0]
+        if column and column.kind == CATEGORY:
+            names = "(missing)", "(other)", *column.levels
+            return [self.text(names[int(key)], most) for key in keys]
+        cycle = {"weekday": _WEEKDAYS, "month": MONTHS}.get(self.part(axis))
+        return [cycle[int(key) - 1] for key in keys] if cycle else None
+
+    def cells(self, axis: Axis) -> Array:
+        """Without that of the gaps. Times are in days since 1970."""
+        cells, column = axis.cells[: len(axis.cells) - (axis.flag >= 0)], self.column(axis)
+        if column and self.part(axis) == "trend":
+            return (cells * YEAR + column.fills[0]) / 86400
+        return cells - (self.part(axis) == "hour")
+
+
+def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title: str) -> None:
+    panels = []
+    for effect in effects:
+        views = sorted(effect.views, key=lambda view: -view.variance)
+        panels += [(effect, v) for v in views[:4] if v is views[0] or v.variance > LEAST_VIEW * effect.variance]
+    count = 1 + min(len(panels), MOST_PANELS)
+    across = min(range(3, 5), key=lambda n: (-count % n, -n * (count > 9))) if count > 4 else min(count, 2)
+    down = math.ceil(count / across)
+    heading = f"{labels.text(title, 30)}: how each column and pair changes {labels.target}"
+    with picture(path, heading, _PANEL[0] * across, _PANEL[1] * down + 0.6) as figure:
+        figure.supxlabel(
+            "± is an effect's standard deviation over the training rows. Grey shows where those rows lie.",
+            color=_GREY,
+            fontsize=8,
+        )
+        first, *frames = figure.subfigures(down, across, squeeze=False).ravel()
+        ranked = effects[:MOST_BARS]
+        _bars(
+            first.subplots(),
+            [labels.columns(effect.columns, 26) for effect in ranked],
+            np.array([effect.deviation for effect in ranked]),
+            [labels.size(effect.deviation) for effect in ranked],
+            [INK if len(effect.columns) == 1 else ACCENT for effect in ranked],
+        )
+        _heading(first, "The largest effects")
+        for frame, (effect, view) in zip(frames, panels, strict=False):
+            _panel(frame, effect, view, labels)
+
+
+def _panel(frame: Any, effect: Effect, view: View, labels: _Labels) -> None:
+    axes, notes, first = frame.subplots(), [], view.axes[0]
+    if len(view.axes) == 2:
+        variance = _pair(axes, view, labels)
+    elif labels.part(first) == "key":
+        variance = _levels(axes, view, labels)
+    else:
+        variance = _curve(axes, view, labels)
+    if effect.opposite:
+        notes.append(f"net of {labels.columns(effect.opposite, 22)}, which cancels it")
+    elif variance < 0.8 * effect.variance:
+        notes.append(f"this view holds {labels.size(variance**0.5)} of it")
+    _heading(frame, f"{labels.columns(effect.columns, 30)}  {labels.size(effect.deviation)}")
+    if notes:
+        axes.set_title(notes[0], color=_GREY, fontsize=7.5, loc="right", pad=3)
+
+
+def _heading(frame: Any, text: str) -> None:
+    frame.suptitle(text, fontsize=9.5, fontweight="bold")
+
+
+def _bars(axes: Any, names: Sequence[str], sizes: Array, texts: Sequence[str], colours: Any) -> None:
+    axes.bar_label(axes.barh(range(len(names)), sizes, 0.7, color=colours), texts, padding=3, fontsize=8)
+    axes.set_yticks(range(len(names)), names, fontsize=8)
+    axes.set(ylim=(max(len(names), 4) - 0.4, -0.6), xlim=(0, 1.35 * sizes.max()), xticks=[])
+    axes.spines["bottom"].set_visible(False)
+    axes.tick_params(length=0)
+
+
+def _curve(axes: Any, view: View, labels: _Labels) -> float:
+    """Each of these functions gives the variance that it has drawn."""
+    (axis,), names = view.axes, labels.keys(view.axes[0], 3)
+    cells = np.arange(len(names)).repeat(3).reshape(-1, 3) if names else labels.cells(axis)
+    (x, lows, highs), means, shares = cells.T, view.means[: len(cells)], view.shares[: len(cells)]
+    if is_discrete := bool((lows == highs).all()):
+        scale = np.log(x) if axis.is_log else x
+        half = 0.4 * np.median(np.diff(scale)) if len(x) > 1 else 0.4
+        lows, highs = (x / np.exp(half), x * np.exp(half)) if axis.is_log else (x - half, x + half)
+    where = axes.get_xaxis_transform()
+    axes.bar(lows, 0.22 * shares / shares.max(), highs - lows, align="edge", color=_PALE, transform=where)
+    marker = "o" * (is_discrete and len(x) <= 32)
+    axes.plot(x, np.where(shares, means, np.nan), f"{marker}-", color=INK, markersize=3.5, linewidth=1.6 if len(x) < 150 else 0.9)
+    axes.axhline(0, color=_GREY, linewidth=0.5)
+    if axis.flag >= 0:
+        label = f"missing ({100 * view.shares[-1]:.2g}%)"
+        axes.axhline(view.means[-1], color=ACCENT, linestyle=":", linewidth=1.2, label=label)
+        axes.legend(fontsize=7.5, framealpha=0.6)
+    low, high = min(view.means.min(), 0), max(view.means.max(), 0)
+    if high > low:
+        axes.set_ylim(low - 0.22 * (high - low), high + 0.08 * (high - low))
+    _scale(axes, "x", axis, names, labels)
+    _effect_scale(axes.yaxis, labels)
+    return view.variance
+
+
+def _levels(axes: Any, view: View, labels: _Labels) -> float:
+    """Those that move predictions most, counting their rows."""
+    parts, (axis,) = view.shares * view.means**2, view.axes
+    chosen = np.argsort(-parts, kind="stable")[:MOST_LEVELS]
+    chosen = chosen[np.argsort(-view.means[chosen], kind="stable")]
+    names, column, places = labels.keys(axis, 22), labels.column(axis), range(len(chosen))
+    assert names and column
+    means, shares = view.means[chosen], view.shares[chosen]
+    axes.barh(places, means, 0.7, color=np.where(means > 0, INK, "#6fa3d6"))
+    axes.axvline(0, color=_GREY, linewidth=0.5)
+    axes.set_yticks(places, [names[k] for k in chosen], fontsize=8)
+    for place, share in zip(places, shares, strict=True):
+        where = {"transform": axes.get_yaxis_transform(), "va": "center"}
+        axes.text(1.02, place, f"{100 * share:.2g}%" if share < 0.995 else "100%", color=_GREY, fontsize=7, **where)
+    spare = max(5 - len(chosen), 0) / 2
+    axes.set_ylim(len(chosen) - 0.4 + spare, -0.6 - spare)
+    axes.tick_params("y", length=0)
+    axes.spines["left"].set_visible(False)
+    _effect_scale(axes.xaxis, labels)
+    if (count := np.count_nonzero(axis.cells[chosen, 0] >= FIRST_LEVEL)) < len(column.levels):
+        axes.set_ylabel(f"{count} of {len(column.levels):,} levels", color=_GREY, fontsize=8)
+    return float(parts[chosen].sum())
+
+
+def _pair(axes: Any, view: View, labels: _Labels) -> float:
+    """Levels go down the side, where their names have room. A cell without rows is blank."""
+    from matplotlib.colors import Normalize
+
+    (across, up), means, shares = view.axes, view.means.T, view.shares.T
+    if (labels.part(across) == "key", labels.part(up) == "trend") > (labels.part(up) == "key", labels.part(across) == "trend"):
+        across, up, means, shares = up, across, means.T, shares.T
+    edges, centres = [], []
+    for side, axis, name in ((1, across, "x"), (0, up, "y")):
+        names = labels.keys(axis, 10 if side else 16)
+        if names and labels.part(axis) == "key":  # alike levels side by side
+            order = np.argsort(np.linalg.svd(np.moveaxis(means * shares**0.25, side, 0))[0][:, 0])
+            names, means, shares = [names[k] for k in order], means.take(order, side), shares.take(order, side)
+        edges.append(np.arange(len(names) + 1) - 0.5 if names else _edges(labels.cells(axis), axis.is_log))
+        centres.append(np.sqrt(edges[-1][1:] * edges[-1][:-1]) if axis.is_log else edges[-1][1:] / 2 + edges[-1][:-1] / 2)
+        _scale(axes, name, axis, names, labels)
+    order = np.argsort(sizes := np.abs(means).ravel())
+    reach = sizes[order[np.cumsum(shares.ravel()[order]).searchsorted(0.99 * shares.sum())]] or 1
+    mesh = axes.pcolormesh(*edges, np.ma.masked_where(shares == 0, means), cmap="RdBu_r", norm=Normalize(-reach, reach))
+    area = min(30, 9000 / max(means.shape) ** 2)
+    axes.scatter(*np.meshgrid(*centres), area * shares / shares.max(), "0.25", alpha=0.45, linewidths=0)
+    axes.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+    if labels.part(up) in ("weekday", "month"):
+        axes.invert_yaxis()
+    bar = axes.figure.colorbar(mesh, aspect=25, pad=0.02)
+    bar.outline.set_visible(False)
+    _effect_scale(bar.ax.yaxis, labels)
+    return view.variance
+
+
+def _edges(cells: Array, is_log: bool) -> Array:
+    lows, highs = np.log(cells[:, 1:].T) if is_log else cells[:, 1:].T
+    inner = lows[1:] / 2 + highs[:-1] / 2
+    margins = (lows[1:] - inner)[[0, -1]] if len(inner) else [0.5, 0.5]
+    edges = np.r_[lows[0] - margins[0], inner, highs[-1] + margins[1]]
+    return np.exp(edges) if is_log else edges
+
+
+def _scale(axes: Any, side: str, axis: Axis, names: Sequence[str] | None, labels: _Labels) -> None:
+    """Ticks and a label in a column's own units."""
+    from matplotlib import dates, ticker
+
+    ruler, cells = getattr(axes, f"{side}axis"), labels.cells(axis)
+    ruler.set_label_text(labels.axis(axis, 40 if side == "x" else 28))
+    ruler.set_tick_params(labelsize=8)
+    if names:
+        turned = side == "x" and sum(map(len, names)) > 24
+        style = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if turned else {}
+        ruler.set_ticks(range(len(names)), names, fontsize=7.5, **style)
+    elif labels.part(axis) == "trend" and -700_000 < cells.min() <= cells.max() < 2_700_000:
+        ruler.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        is_dated = not 0 <= cells.min() <= cells.max() <= 1
+        ruler.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=is_dated))
+        ruler.get_offset_text().set_fontsize(8)
+    elif axis.is_log:
+        axes.set(**{f"{side}scale": "log"})
+        decades = np.log10(cells.max() / cells.min())
+        ruler.set_major_locator(ticker.LogLocator(subs=(1, 3) if decades < 2.5 else (1,), numticks=6))
+        ruler.set_major_formatter(lambda value, _: _figure(value, 3))
+        ruler.set_minor_locator(ticker.NullLocator())
+    else:
+        is_whole = len(cells) <= 32 and bool((cells[:, 1:] % 1 == 0).all())
+        ruler.set_major_locator(ticker.MaxNLocator(4 + (np.abs(cells).max() < 1e4), integer=is_whole, steps=[1, 2, 5, 10]))
+
+
+def _effect_scale(ruler: Any, labels: _Labels) -> None:
+    """With a logarithmic target, effects are factors, which are shown as percentages on a logarithmic scale."""
+    from matplotlib import ticker
+
+    link, ticks = labels.model.link, ticker.MaxNLocator(4, steps=[1, 2, 5, 10])
+    ruler.set_label_text(labels.target + (f" + {_figure(link.shift, 3)}" if link and link.shift else ""))
+    ruler.set_tick_params(labelsize=8)
+    if link is None:
+        ruler.set_major_locator(ticks)
+        ruler.set_major_formatter(lambda value, _: "+" * bool(value > 0) + _figure(value, 3))
+        return
+    low, high = ruler.get_view_interval()
+    if high - low < 1.5:
+        places = np.log1p([each for each in ticks.tick_values(*np.expm1([low, high])) if each > -1])
+    else:
+        places = np.log(2 if high - low < 5 else 10) * ticker.MaxNLocator(4, integer=True).tick_values(*np.array([low, high]) / np.log(2 if high - low < 5 else 10))
+    places = places[(places >= low) & (places <= high)]
+    ruler.set_ticks(places, list(map(_percent, places)))
+
+
+def _percent(log: float) -> str:
+    return "+" * bool(log > 0) + f"{_figure(100 * math.expm1(min(log, 700)), 3)}%"
+
+
+def _figure(value: float, digits: int) -> str:
+    value = float(f"{value:.{digits}g}") + 0.0
+    return (f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:g}").replace("-", "\N{MINUS SIGN}", value < 0)
