@@ -3,14 +3,18 @@
 from typing import Any
 
 from ..data import ReadOptions
+from ..features.splines import HATS, LEVELS
+from ..features.variables import variables_of
 from ..model.model import Model
-from .report import Lines, counted, figure
+from .options import flag
+from .report import Lines, counted, figure, show_table
 
 
 def fit_facts(model: Model) -> dict[str, Any]:
     names = ("passes", "objective", "duality_gap", "converged", "epsilon", "methods", "stop", "plan")
     summary = {name: getattr(model.summary, name) for name in names}
     summary |= {"skipped": model.summary.skipped, "chosen": model.summary.chosen}
+    summary |= {"kernel": model.kernel_name, "splines": _spline_form(model), "kinds": model.summary.kinds or None}
     return {"kind": model.kind, "solver": model.parameters["solver"], **summary}
 
 
@@ -23,6 +27,12 @@ def fit_lines(model: Model) -> Lines:
     )
     methods = ", then ".join(summary.methods) or settings["solver"]
     yield "fit", f"{model.kind}, {form}, {counted(summary.passes, 'pass', 'passes')} of {methods}"
+    if counts := _spline_form(model):
+        nouns = {"lines": "straight line", "curves": "curve", "categories": "category", "pairs": "pair"}
+        parts = [
+            counted(counts[name], noun, name * (name == "categories")) for name, noun in nouns.items() if counts[name]
+        ]
+        yield "splines", f"{', '.join(parts)}, in {counted(counts['features'], 'feature')}"
     if summary.chosen:
         weights = " ".join(f"{name}={figure(value)}" for name, value in summary.chosen.items())
         given = all(
@@ -41,6 +51,44 @@ def fit_lines(model: Model) -> Lines:
         yield "duality gap", f"{summary.duality_gap:.2g}, {verdict} tol {settings['tol']:g}"
     yield "epsilon", None if model.kind == "tpisvr" else summary.epsilon
     yield "intervals", describe_band(model)
+
+
+def show_kinds(model: Model) -> None:
+    """What `--kernel auto` compared."""
+    if not (kinds := model.summary.kinds):
+        return
+    options = [" ".join(f"{flag(name)} {value}" for name, value in each["parameters"].items()) for each in kinds]
+    if "rmse" in kinds[0]:
+        print("\nThe kinds of model, compared on held-out rows of a sample:")
+        rows = [("  kind", "RMSE", "trained on", "")]
+        for kind, each in zip(options, kinds, strict=True):
+            if "rmse" in each:
+                verdict = "chosen" if each is kinds[0] else ""
+                rows.append((f"  {kind}", f"{each['rmse']:.6g}", counted(each["rows"], "row"), verdict))
+            else:
+                rows.append((f"  {kind}", "-", "-", f"refused: {each['refused']}"))
+        show_table(rows)
+    else:
+        print("\nThere were too few rows to compare the kinds of model.")
+    print(f"To train this kind directly, give {options[0]}")
+
+
+def _spline_form(model: Model) -> dict[str, int] | None:
+    """How many columns have each kind of effect of their own, and how many pairs of columns have one."""
+    if (splines := model.splines) is None:
+        return None
+    columns = [each.column for each in variables_of(model.schema)]
+    singles = [term.bases[0] for term in splines.terms if len(term.bases) == 1]
+    curves, keyed = ({columns[each.variable] for each in singles if each.kind == kind} for kind in (HATS, LEVELS))
+    lines = {columns[line.variable] for line in splines.lines}
+    pairs = {frozenset(columns[basis.variable] for basis in term.bases) for term in splines.terms}
+    return {
+        "lines": len(lines - curves - keyed),
+        "curves": len(curves | (keyed & lines)),  # a time with an effect for each date or hour is one
+        "categories": len(keyed - lines - curves),
+        "pairs": sum(len(pair) == 2 for pair in pairs),
+        "features": splines.n_features,
+    }
 
 
 def holdout_lines(scores: dict[str, Any] | None, options: ReadOptions) -> Lines:

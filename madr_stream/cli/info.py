@@ -16,10 +16,11 @@ from ..model.importance import importances, source_columns
 from ..model.model import Model
 from ..system.urls import Url, fetched
 from .columns import column_facts, show_columns
-from .console import Parser
-from .files import reading
-from .fit_report import fit_facts, fit_lines
-from .options import Arguments, add_data, add_json, count, flag
+from .console import Parser, printable
+from .effects import column_labels, effect_facts, show_effects
+from .files import check_plot_output, reading
+from .fit_report import fit_facts, fit_lines, show_kinds
+from .options import Arguments, add_data, add_json, add_plot, count, flag
 from .report import Lines, counted, figure, file_names, show, show_table, why_no_target
 
 DEFAULT_TOP = 10
@@ -27,7 +28,8 @@ DEFAULT_TOP = 10
 
 def add_arguments(parser: Parser) -> None:
     add_json(parser)
-    parser.add_argument("--top", type=count, metavar="N", help=f"columns shown (default: {DEFAULT_TOP})")
+    parser.add_argument("--top", type=count, metavar="N", help=f"columns and effects shown (default: {DEFAULT_TOP})")
+    add_plot(parser, "a model's largest effects")
     add_data(parser, "FILE", "a model, or the files of one data set")
     parser.set_defaults(default_of=parser.get_default)
 
@@ -35,14 +37,16 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Arguments) -> None:
     path, *others = arguments.data
     if not _is_model(path):
-        if arguments.top:
-            raise ParameterError(f"--top is for a model's columns, and {path} is data; leave it out")
+        if arguments.top or arguments.plot:
+            option = "--top" if arguments.top else "--plot"
+            raise ParameterError(f"{option} is for a model's columns, and {path} is data; leave it out")
         return _describe_data(arguments)
     if others:
         raise ParameterError(f"{path} is a model, and info describes one at a time")
     for name in (each.name for each in fields(ReadOptions)):
         if getattr(arguments, name, None) != arguments.default_of(name):
             raise ParameterError(f"{flag(name)} is for reading data, and {path} is a model; leave it out")
+    check_plot_output(arguments)
     model = read_model(path)
     _describe_model(model, arguments)
 
@@ -81,38 +85,36 @@ def _describe_data(arguments: Arguments) -> None:
 def _describe_model(model: Model, arguments: Arguments) -> None:
     schema, kernel = model.schema, model.features.kernel
     top = arguments.top or DEFAULT_TOP
-    ranked = _ranked_columns(model, top)
     facts = {
         "rows": model.summary.rows,
         "features": schema.n_features,
         "target": schema.target,
         "feature_names": schema.raw_columns().feature_names,
-        **column_facts(schema),
+        **column_facts(schema, model.splines),
         **fit_facts(model),
         "parameters": model.parameters,
         "landmarks": kernel and kernel.landmarks.n_rows,
         "gamma": kernel and np.asarray(kernel.gamma).tolist(),
-        "importances": ranked,
         "intercept": model.prediction.intercept,
-        "coefficients": None if kernel else _largest_coefficients(model, top),
+        **effect_facts(model, top),
     }
     show(arguments.json, facts, _model_lines(model, arguments.data[0]))
     if not arguments.json:
-        show_columns(schema)
-        detail = "width" if kernel else "coefficient"
-        has_detail = any(each[detail] is not None for each in ranked)
-        print(f"\nThe columns by their effect on predictions{f', with each {detail}' * has_detail}:")
-        for_people = ("" if each[detail] is None else f"{each[detail]: .6g}" for each in ranked)
-        show_table(
-            (f"  {each['column']}", f"{each['importance']:6.1%}", text)
-            for each, text in zip(ranked, for_people, strict=True)
-        )
+        show_kinds(model)
+        show_columns(schema, model.splines)
+        show_effects(model, facts)
+    if arguments.plot:
+        from ..model.effect_plots import plot_effects
+
+        title = os.path.basename(arguments.data[0])
+        plot_effects(model, arguments.plot, title, column_labels(model), top, printable)
 
 
 def _model_lines(model: Model, path: str) -> Lines:
     schema, kernel = model.schema, model.features.kernel
     idle = {"memory", "n_jobs", "verbose", "warm_start"}
     idle |= {"gamma", "n_components"} if kernel is None else set()
+    idle |= {"interactions"} if model.splines is None else set()
     idle |= {"gamma"} if np.ndim(model.parameters.get("gamma", 0)) else set()
     idle |= {"gamma_factor"} if model.parameters.get("gamma_factor") == 1 else set()
     idle |= {"log_target"} if model.link is None else set()
@@ -121,48 +123,12 @@ def _model_lines(model: Model, path: str) -> Lines:
     given = [(name, value) for name, value in model.parameters.items() if value is not None]
     settings = [f"{name}={figure(value)}" for name, value in given if name not in idle]
     yield "model", path
-    yield "trained on", f"{counted(model.summary.rows, 'row')}, {counted(schema.n_features, 'feature')}"
+    width = counted(schema.raw.n_features, "column") if model.splines else counted(schema.n_features, "feature")
+    yield "trained on", f"{counted(model.summary.rows, 'row')}, {width}"
     yield "skipped", counted(model.summary.skipped, "row") if model.summary.skipped else None
     yield "target", schema.target
     yield "separator", schema.sep and repr(schema.sep)
     yield "settings", " ".join(settings)
     yield from fit_lines(model)
     yield "gamma", kernel and (kernel.gamma, "one for each column", "a full matrix")[np.ndim(kernel.gamma)]
-    yield "intercept", model.prediction.intercept
-
-
-def _largest_coefficients(model: Model, top: int) -> list[dict[str, Any]]:
-    coef = np.asarray(model.prediction.coef)
-    return [
-        {"column": _column(model.schema, j), "coefficient": float(coef[j])}
-        for j in np.argsort(-np.abs(coef), kind="stable")[:top].tolist()
-    ]
-
-
-def _ranked_columns(model: Model, top: int) -> list[dict[str, Any]]:
-    """A number also gets its coefficient, or the width 1 / sqrt(2 gamma) along it, in its own units."""
-    schema, kernel, shares = model.schema, model.features.kernel, importances(model)
-    owners, details = source_columns(schema)[0], np.asarray(model.prediction.coef)
-    if kernel:
-        gamma = np.asarray(kernel.gamma)
-        slopes = np.sqrt(2 * (gamma.diagonal() if gamma.ndim == 2 else gamma)) * kernel.multiplier
-        has_width = (slopes > 0) & (kernel.name != "poly")
-        details = np.divide(1, slopes, out=np.full(len(slopes), np.nan), where=has_width)
-
-    def detail(j: int) -> float | None:
-        if schema.encoder and schema.encoder.columns[j].kind != NUMBER:
-            return None
-        value = float(details[np.argmax(owners == j)])
-        return None if np.isnan(value) else value
-
-    columns, name = schema.raw_columns(), "width" if kernel else "coefficient"
-    return [
-        {"column": _column(columns, j), "importance": float(shares[j]), name: detail(j)}
-        for j in np.argsort(-shares, kind="stable")[:top].tolist()
-    ]
-
-
-def _column(schema: Schema, index: int) -> str | int:
-    """A column without a name goes by its index, as LIBSVM text wrote it or else from 0."""
-    names = schema.feature_names
-    return names[index] if names else index + (schema.zero_based is False)
+    yield "intercept", None if model.splines else model.prediction.intercept

@@ -14,7 +14,7 @@ from ..model.model import Model
 from .columns import column_facts
 from .console import Parser, complain, printable
 from .files import check_plot_output, model_output, reading
-from .fit_report import fit_facts, fit_lines, holdout_lines
+from .fit_report import fit_facts, fit_lines, holdout_lines, show_kinds
 from .model_options import add_parameters, chosen_parameters
 from .options import Arguments, add_data, add_json, add_plot, add_splits
 from .report import counted, data_facts, data_lines, show
@@ -42,7 +42,10 @@ def run(arguments: Arguments) -> None:
     check_plot_output(arguments)
     with reading(arguments, "training") as (dataset, progress):
         dataset, holdout = fit_and_score(estimator, dataset, progress, arguments.holdout)
-    save_and_report(arguments, model := estimator.model_, dataset, started, holdout)
+    model = estimator.model_
+    is_default = "kernel" not in arguments and model.n_targets == 1
+    tip = "--kernel auto also tries curves, pairs of columns and kernels, and keeps the most accurate"
+    save_and_report(arguments, model, dataset, started, holdout, tip if is_default else None)
     if arguments.plot:
         from ..model.plots import plot_gaps
 
@@ -55,6 +58,7 @@ def save_and_report(
     dataset: Dataset,
     started: float,
     holdout: dict[str, Any] | None = None,
+    tip: str | None = None,
     **more: Any,
 ) -> None:
     """`started` is a reading of `time.perf_counter`, and `more` joins the JSON object."""
@@ -63,9 +67,11 @@ def save_and_report(
     if model.summary.converged is False:
         complain("warning", shortfall(model))
     facts = {**data_facts(dataset), **fit_facts(model), "seconds": seconds, "model": arguments.output, **more}
-    facts |= column_facts(model.schema) | ({"holdout": holdout} if holdout else {})
+    facts |= column_facts(model.schema, model.splines) | ({"holdout": holdout} if holdout else {})
     facts["rows"], n_wild = model.summary.rows, model.summary.skipped - dataset.n_dropped
     skipped = "skipped", f"{counted(n_wild, 'row')} with wild values" if n_wild else None
-    ending = ("time", f"{seconds:.2f} s"), ("model", arguments.output)
+    ending = ("time", f"{seconds:.2f} s"), ("model", arguments.output), ("tip", tip)
     lines = [*data_lines(dataset, fitting=True), skipped, *fit_lines(model)]
     show(arguments.json, facts, [*lines, *holdout_lines(holdout, dataset.options), *ending])
+    if not arguments.json:
+        show_kinds(model)

@@ -22,7 +22,7 @@ from .importance import MOST_COMPARED, net_shares
 from .model import Model
 
 CURVE_CELLS, LINE_CELLS, TIME_CELLS, MOST_LEVELS = 128, 32, 400, 200
-PAIR_CELLS, PAIR_LEVELS, ROWS_PER_PAIR_CELL = 26, 12, 12
+PAIR_CELLS, PAIR_LEVELS, ROWS_PER_PAIR_CELL, MANY_ROWS = 26, 12, 12, 500
 MOST_SWEEPS, SETTLED = 12, 1e-4  # of a pair's variance: a sweep that removes less is the last
 CYCLE_YEARS = {"hour number": 86400 / YEAR, "weekday number": 7 * 86400 / YEAR, "month number": 0.99}
 
@@ -157,6 +157,9 @@ def _view(cells: Sequence[Cells], part: Array) -> View:
     for other in others:
         places, weights = places * other.size + other.places, np.minimum(weights, other.inside)
     masses, sums = (np.bincount(places, each, prod(shape)).reshape(shape) for each in (weights, weights * part))
+    if others and len(part) > MANY_ROWS:  # the mean of one or two rows is mostly noise
+        sums[sparse := np.bincount(places, weights > 0, prod(shape)).reshape(shape) < 3] = 0
+        masses[sparse] = 0
     return View(tuple(each.axis for each in cells), masses / len(part), sums / np.where(masses, masses, 1))
 
 

@@ -22,6 +22,7 @@ MOST_PANELS, MOST_BARS, MOST_LEVELS = 60, 14, 14
 LEAST_VIEW = 0.01  # of its effect's variance, for a further view to get a panel
 _PANEL = 3.7, 2.9  # inches
 _PALE, _GREY = "#d3dce8", "0.4"
+_UPRIGHT = {"key": 2, "weekday": 1, "trend": -1}  # of a pair's axes, the higher goes down the side
 _WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
 
 
@@ -109,7 +110,7 @@ def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title:
         views = sorted(effect.views, key=lambda view: -view.variance)
         panels += [(effect, v) for v in views[:4] if v is views[0] or v.variance > LEAST_VIEW * effect.variance]
     count = 1 + min(len(panels), MOST_PANELS)
-    across = min(range(3, 5), key=lambda n: (-count % n, -n * (count > 9))) if count > 4 else min(count, 2)
+    across = min(count, 2 if count <= 4 else 3 if count in (5, 6, 9) else 4)
     down = math.ceil(count / across)
     heading = f"{labels.text(title, 30)}: how each column and pair changes {labels.target}"
     with picture(path, heading, _PANEL[0] * across, _PANEL[1] * down + 0.6) as figure:
@@ -118,7 +119,7 @@ def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title:
             color=_GREY,
             fontsize=8,
         )
-        first, *frames = figure.subfigures(down, across, squeeze=False).ravel()
+        first, *frames = figure.subfigures(down, across, squeeze=False, wspace=0.04, hspace=0.04).ravel()
         ranked = effects[:MOST_BARS]
         _bars(
             first.subplots(),
@@ -133,20 +134,18 @@ def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title:
 
 
 def _panel(frame: Any, effect: Effect, view: View, labels: _Labels) -> None:
-    axes, notes, first = frame.subplots(), [], view.axes[0]
+    axes, first = frame.subplots(), view.axes[0]
     if len(view.axes) == 2:
         variance = _pair(axes, view, labels)
     elif labels.part(first) == "key":
         variance = _levels(axes, view, labels)
     else:
         variance = _curve(axes, view, labels)
-    if effect.opposite:
-        notes.append(f"net of {labels.columns(effect.opposite, 22)}, which cancels it")
-    elif variance < 0.8 * effect.variance:
-        notes.append(f"this view holds {labels.size(variance**0.5)} of it")
     _heading(frame, f"{labels.columns(effect.columns, 30)}  {labels.size(effect.deviation)}")
-    if notes:
-        axes.set_title(notes[0], color=_GREY, fontsize=7.5, loc="right", pad=3)
+    note = f"this view holds {labels.size(variance**0.5)} of it" if variance < 0.7 * effect.variance else " "
+    if effect.opposite:
+        note = f"± is after what {labels.columns(effect.opposite, 22)} cancels"
+    axes.set_title(note, color=_GREY, fontsize=7.5, loc="right", pad=3)
 
 
 def _heading(frame: Any, text: str) -> None:
@@ -212,11 +211,11 @@ def _levels(axes: Any, view: View, labels: _Labels) -> float:
 
 
 def _pair(axes: Any, view: View, labels: _Labels) -> float:
-    """Levels go down the side, where their names have room. A cell without rows is blank."""
+    """A cell with hardly any rows is blank."""
     from matplotlib.colors import Normalize
 
     (across, up), means, shares = view.axes, view.means.T, view.shares.T
-    if (labels.part(across) == "key", labels.part(up) == "trend") > (labels.part(up) == "key", labels.part(across) == "trend"):
+    if _UPRIGHT.get(labels.part(across), 0) > _UPRIGHT.get(labels.part(up), 0):
         across, up, means, shares = up, across, means.T, shares.T
     edges, centres = [], []
     for side, axis, name in ((1, across, "x"), (0, up, "y")):
@@ -232,12 +231,13 @@ def _pair(axes: Any, view: View, labels: _Labels) -> float:
     mesh = axes.pcolormesh(*edges, np.ma.masked_where(shares == 0, means), cmap="RdBu_r", norm=Normalize(-reach, reach))
     area = min(30, 9000 / max(means.shape) ** 2)
     axes.scatter(*np.meshgrid(*centres), area * shares / shares.max(), "0.25", alpha=0.45, linewidths=0)
-    axes.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+    axes.set(facecolor="#ebe8e0", xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     if labels.part(up) in ("weekday", "month"):
         axes.invert_yaxis()
     bar = axes.figure.colorbar(mesh, aspect=25, pad=0.02)
     bar.outline.set_visible(False)
     _effect_scale(bar.ax.yaxis, labels)
+    bar.set_label("")
     return view.variance
 
 
@@ -280,7 +280,7 @@ def _effect_scale(ruler: Any, labels: _Labels) -> None:
     """With a logarithmic target, effects are factors, which are shown as percentages on a logarithmic scale."""
     from matplotlib import ticker
 
-    link, ticks = labels.model.link, ticker.MaxNLocator(4, steps=[1, 2, 5, 10])
+    link, ticks = labels.model.link, ticker.MaxNLocator(6 if ruler.axis_name == "y" else 4, steps=[1, 2, 5, 10])
     ruler.set_label_text(labels.target + (f" + {_figure(link.shift, 3)}" if link and link.shift else ""))
     ruler.set_tick_params(labelsize=8)
     if link is None:
@@ -291,7 +291,8 @@ def _effect_scale(ruler: Any, labels: _Labels) -> None:
     if high - low < 1.5:
         places = np.log1p([each for each in ticks.tick_values(*np.expm1([low, high])) if each > -1])
     else:
-        places = np.log(2 if high - low < 5 else 10) * ticker.MaxNLocator(4, integer=True).tick_values(*np.array([low, high]) / np.log(2 if high - low < 5 else 10))
+        step = np.log(2 if high - low < 5 else 10)
+        places = step * ticker.MaxNLocator(4, integer=True).tick_values(low / step, high / step)
     places = places[(places >= low) & (places <= high)]
     ruler.set_ticks(places, list(map(_percent, places)))
 

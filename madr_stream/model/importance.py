@@ -1,7 +1,8 @@
 """How much each source column moves a model's predictions, from what the model holds.
 
 A column's effect is sqrt(E (f(x) - f(x'))^2 / 2), where x' is x with that column taken from another row
-(the total effect of Sobol', in Jansen's form). In a linear model it is the deviation of the column's terms.
+(the total effect of Sobol', in Jansen's form). In a linear model it is the deviation of the column's terms;
+in a spline model, that of its own effect and its pairs (model/effects.py).
 Terms that largely cancel, as those of a month and of its date can, share the deviation of their sum.
 """
 
@@ -13,6 +14,7 @@ import numpy as np
 from ..data import Chunk, Schema
 from ..data.chunk import Array
 from ..errors import DataError
+from .effects import total_variances
 from .model import Model
 from .targets import of_target
 
@@ -30,6 +32,8 @@ def importances(model: Model) -> Array:
     """The effects as shares of their sum. They are equal if no column has any, and averaged over targets."""
     if kernel := model.features.kernel:
         variances = _of_kernel(kernel, np.atleast_2d(np.asarray(model.prediction.coef)), model.schema)
+    elif model.splines:
+        variances = total_variances(model)[None]
     else:
         variances = np.array([_of_linear(of_target(model, j)) for j in range(model.n_targets)])
     effects = np.sqrt(np.maximum(variances, 0))
