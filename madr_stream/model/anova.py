@@ -13,7 +13,7 @@ from math import prod
 
 import numpy as np
 
-from ..data.chunk import Array
+from ..data.chunk import Array, Chunk
 from ..data.encoding.encoder import LIST, YEAR, Column
 from ..features.variables import Variable, variables_of
 from .cells import Cells
@@ -21,15 +21,23 @@ from .effects import Effect, Functions, Variables, View, to_extras
 from .importance import MOST_COMPARED, net_shares
 from .model import Model
 
+FEWEST_ROWS, THINNING = 4096, 4
 CURVE_CELLS, LINE_CELLS, TIME_CELLS, MOST_LEVELS = 128, 32, 400, 200
 PAIR_CELLS, PAIR_LEVELS, ROWS_PER_PAIR_CELL, MANY_ROWS = 26, 12, 12, 500
 MOST_SWEEPS, SETTLED = 12, 1e-4  # of a pair's variance: a sweep that removes less is the last
 CYCLE_YEARS = {"hour number": 86400 / YEAR, "weekday number": 7 * 86400 / YEAR, "month number": 0.99}
 
 
-def with_effects(model: Model, values: Array, weights: Array) -> Model:
-    """`values` has a row for each variable, and a column for each sampled row."""
-    functions, weights = Functions(model), weights / weights.max()
+def thinned(sample: Chunk) -> Chunk:
+    """As many of a sample's rows as take a few percent of the time that choosing splines on it does."""
+    rows = np.flatnonzero(sample.row_weights() > 0)
+    return sample.take(rows[:: int(np.clip(len(rows) // FEWEST_ROWS, 1, THINNING))])
+
+
+def with_effects(model: Model, sample: Chunk) -> Model:
+    """The sample is of the splines' variables."""
+    values = np.ascontiguousarray((sample.matrix().toarray() if sample.sparse else sample.matrix()).T, float)
+    functions, weights = Functions(model), sample.row_weights() / sample.row_weights().max()
     weights = weights / weights.mean()
     inputs, evaluate = _inputs(model, values, weights), functions.at(values)
     keys: dict[tuple[_Input, ...], list[Variables]] = defaultdict(list)
