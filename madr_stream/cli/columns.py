@@ -69,7 +69,9 @@ def _in_words(column: Column, terms: list[Term], spline: tuple[str, int] | None)
         words += ["all as their effect on the target"] * bool(counts["effect"])
         words += ["rare ones together"] * bool(counts["other"])
     elif column.kind == TIME:
-        words += [part.removesuffix(" number") for part in counts if part not in ("gap", "day", "effect", "key")]
+        words += [
+            part.removesuffix(" number") for part in counts if part not in ("gap", "day", "effect", "key")
+        ]
         words += ["each date's effect on the target"] * bool(counts["effect"])
         words += [counted(len(column.days), "date")] * bool(counts["day"] or counts["key"])
         words += [f"in the zone {column.zone}"] * bool(column.zone)

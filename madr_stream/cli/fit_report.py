@@ -14,7 +14,11 @@ def fit_facts(model: Model) -> dict[str, Any]:
     names = ("passes", "objective", "duality_gap", "converged", "epsilon", "methods", "stop", "plan")
     summary = {name: getattr(model.summary, name) for name in names}
     summary |= {"skipped": model.summary.skipped, "chosen": model.summary.chosen}
-    summary |= {"kernel": model.kernel_name, "splines": _spline_form(model), "kinds": model.summary.kinds or None}
+    summary |= {
+        "kernel": model.kernel_name,
+        "splines": _spline_form(model),
+        "kinds": model.summary.kinds or None,
+    }
     return {"kind": model.kind, "solver": model.parameters["solver"], **summary}
 
 
@@ -30,7 +34,9 @@ def fit_lines(model: Model) -> Lines:
     if counts := _spline_form(model):
         nouns = {"lines": "straight line", "curves": "curve", "categories": "category", "pairs": "pair"}
         parts = [
-            counted(counts[name], noun, name * (name == "categories")) for name, noun in nouns.items() if counts[name]
+            counted(counts[name], noun, name * (name == "categories"))
+            for name, noun in nouns.items()
+            if counts[name]
         ]
         yield "splines", f"{', '.join(parts)}, in {counted(counts['features'], 'feature')}"
     if summary.chosen:
@@ -57,7 +63,9 @@ def show_kinds(model: Model) -> None:
     """What `--kernel auto` compared."""
     if not (kinds := model.summary.kinds):
         return
-    options = [" ".join(f"{flag(name)} {value}" for name, value in each["parameters"].items()) for each in kinds]
+    options = [
+        " ".join(f"{flag(name)} {value}" for name, value in each["parameters"].items()) for each in kinds
+    ]
     if "rmse" in kinds[0]:
         print("\nThe kinds of model, compared on held-out rows of a sample:")
         rows = [("  kind", "RMSE", "trained on", "")]
@@ -79,7 +87,9 @@ def _spline_form(model: Model) -> dict[str, int] | None:
         return None
     columns = [each.column for each in variables_of(model.schema)]
     singles = [term.bases[0] for term in splines.terms if len(term.bases) == 1]
-    curves, keyed = ({columns[each.variable] for each in singles if each.kind == kind} for kind in (HATS, LEVELS))
+    curves, keyed = (
+        {columns[each.variable] for each in singles if each.kind == kind} for kind in (HATS, LEVELS)
+    )
     lines = {columns[line.variable] for line in splines.lines}
     pairs = {frozenset(columns[basis.variable] for basis in term.bases) for term in splines.terms}
     return {

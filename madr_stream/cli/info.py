@@ -2,17 +2,13 @@
 
 import os
 from dataclasses import fields
-from typing import Any
 
 import numpy as np
 
-from ..data import Schema
-from ..data.encoding.encoder import NUMBER
 from ..data.formats.folders import files_of
 from ..data.source import ReadOptions, listing
 from ..errors import ParameterError
 from ..model.file import is_model_file, read_model
-from ..model.importance import importances, source_columns
 from ..model.model import Model
 from ..system.urls import Url, fetched
 from .columns import column_facts, show_columns
@@ -21,14 +17,16 @@ from .effects import column_labels, effect_facts, show_effects
 from .files import check_plot_output, reading
 from .fit_report import fit_facts, fit_lines, show_kinds
 from .options import Arguments, add_data, add_json, add_plot, count, flag
-from .report import Lines, counted, figure, file_names, show, show_table, why_no_target
+from .report import Lines, counted, figure, file_names, show, why_no_target
 
 DEFAULT_TOP = 10
 
 
 def add_arguments(parser: Parser) -> None:
     add_json(parser)
-    parser.add_argument("--top", type=count, metavar="N", help=f"columns and effects shown (default: {DEFAULT_TOP})")
+    parser.add_argument(
+        "--top", type=count, metavar="N", help=f"columns and effects shown (default: {DEFAULT_TOP})"
+    )
     add_plot(parser, "a model's largest effects")
     add_data(parser, "FILE", "a model, or the files of one data set")
     parser.set_defaults(default_of=parser.get_default)
@@ -123,7 +121,9 @@ def _model_lines(model: Model, path: str) -> Lines:
     given = [(name, value) for name, value in model.parameters.items() if value is not None]
     settings = [f"{name}={figure(value)}" for name, value in given if name not in idle]
     yield "model", path
-    width = counted(schema.raw.n_features, "column") if model.splines else counted(schema.n_features, "feature")
+    width = (
+        counted(schema.raw.n_features, "column") if model.splines else counted(schema.n_features, "feature")
+    )
     yield "trained on", f"{counted(model.summary.rows, 'row')}, {width}"
     yield "skipped", counted(model.summary.skipped, "row") if model.summary.skipped else None
     yield "target", schema.target

@@ -19,6 +19,8 @@ from .model_options import add_parameters, chosen_parameters
 from .options import Arguments, add_data, add_json, add_plot, add_splits
 from .report import counted, data_facts, data_lines, show
 
+_TIP = "--kernel auto also tries curves, pairs of columns and kernels, and keeps the most accurate"
+
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("-o", "--output", metavar="MODEL", help="default: the first file's stem, with .madr")
@@ -42,10 +44,7 @@ def run(arguments: Arguments) -> None:
     check_plot_output(arguments)
     with reading(arguments, "training") as (dataset, progress):
         dataset, holdout = fit_and_score(estimator, dataset, progress, arguments.holdout)
-    model = estimator.model_
-    is_default = "kernel" not in arguments and model.n_targets == 1
-    tip = "--kernel auto also tries curves, pairs of columns and kernels, and keeps the most accurate"
-    save_and_report(arguments, model, dataset, started, holdout, tip if is_default else None)
+    save_and_report(arguments, model := estimator.model_, dataset, started, holdout)
     if arguments.plot:
         from ..model.plots import plot_gaps
 
@@ -58,7 +57,6 @@ def save_and_report(
     dataset: Dataset,
     started: float,
     holdout: dict[str, Any] | None = None,
-    tip: str | None = None,
     **more: Any,
 ) -> None:
     """`started` is a reading of `time.perf_counter`, and `more` joins the JSON object."""
@@ -70,6 +68,8 @@ def save_and_report(
     facts |= column_facts(model.schema, model.splines) | ({"holdout": holdout} if holdout else {})
     facts["rows"], n_wild = model.summary.rows, model.summary.skipped - dataset.n_dropped
     skipped = "skipped", f"{counted(n_wild, 'row')} with wild values" if n_wild else None
+    is_default = not ("kernel" in arguments or "grid" in arguments) and model.n_targets == 1
+    tip = _TIP if is_default else None
     ending = ("time", f"{seconds:.2f} s"), ("model", arguments.output), ("tip", tip)
     lines = [*data_lines(dataset, fitting=True), skipped, *fit_lines(model)]
     show(arguments.json, facts, [*lines, *holdout_lines(holdout, dataset.options), *ending])

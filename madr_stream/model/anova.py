@@ -1,7 +1,7 @@
 """The functional ANOVA of a spline model, under the distribution of its training rows.
 
-A pair's tables also hold functions of each of its columns alone. Backfitting moves those to the columns, until
-the pair's mean is zero given either (Hooker 2007; Lengerich et al. 2020). The sum stays the model's.
+A pair's tables also hold functions of each of its columns alone. Backfitting moves those to the columns,
+until the pair's mean is zero given either (Hooker 2007; Lengerich et al. 2020). The sum stays the model's.
 """
 
 from collections import defaultdict
@@ -61,8 +61,9 @@ def with_effects(model: Model, sample: Chunk) -> Model:
             continue
         # Two parts of one time are purified of those parts alone, since the date would take all.
         within = {k for key in members for k in key} if group[0] is group[1] else None
-        for each, moved in _purify(part, [(each, c) for each in set(group) for c in each.given(within)]):
-            own[each] += moved
+        given = [(each, cells) for each in set(group) for cells in each.given(within)]
+        for owner, moved in _purify(part, given):
+            own[owner] += moved
         add(group, part, _pair_view(group, members, part))
     while own:
         each, part = own.popitem()
@@ -89,7 +90,7 @@ class _Input:
     def cells(self) -> dict[int, Cells]:
         """By variable. A flag for gaps has none, and a date's key has those of the days."""
         flag = next((k for k, part in self.parts.items() if part == "gap"), -1)
-        gaps = self._values[flag] > 0 if flag >= 0 and 0 < np.ptp(self._values[flag]) else None
+        gaps = self._values[flag] > 0 if flag >= 0 and np.ptp(self._values[flag]) > 0 else None
         cells = {}
         for each in self._variables:
             k, x = each.number, self._values[each.number]
@@ -144,7 +145,10 @@ def _inputs(model: Model, values: Array, weights: Array) -> dict[int, _Input]:
 
 def _purify(part: Array, given: Sequence[tuple[_Input, Cells]]) -> list[tuple[_Input, Array]]:
     """Take out of `part` what each set of cells explains, and give those functions."""
-    given, weights = sorted(given, key=lambda each: (each[1].size, each[1].axis.variable)), given[0][1].weights
+    given, weights = (
+        sorted(given, key=lambda each: (each[1].size, each[1].axis.variable)),
+        given[0][1].weights,
+    )
     moved, before = [np.zeros(len(part)) for _ in given], float(weights @ part**2)
     for _ in range(MOST_SWEEPS):
         for k, (_, cells) in enumerate(given):
@@ -164,7 +168,9 @@ def _view(cells: Sequence[Cells], part: Array) -> View:
     places, weights = first.places, first.inside
     for other in others:
         places, weights = places * other.size + other.places, np.minimum(weights, other.inside)
-    masses, sums = (np.bincount(places, each, prod(shape)).reshape(shape) for each in (weights, weights * part))
+    masses, sums = (
+        np.bincount(places, each, prod(shape)).reshape(shape) for each in (weights, weights * part)
+    )
     if others and len(part) > MANY_ROWS:  # the mean of one or two rows is mostly noise
         sums[sparse := np.bincount(places, weights > 0, prod(shape)).reshape(shape) < 3] = 0
         masses[sparse] = 0
@@ -192,5 +198,7 @@ def _netted(effects: list[Effect], sums: dict[tuple[int, ...], Array], weights: 
     covariance = parts @ parts.T
     for k, kept in enumerate(net_shares(covariance).tolist() if largest else ()):
         if kept < 1 - 1e-9:
-            effects[k] = replace(effects[k], kept=max(kept, 0), opposite=largest[covariance[k].argmin()].columns)
+            effects[k] = replace(
+                effects[k], kept=max(kept, 0), opposite=largest[covariance[k].argmin()].columns
+            )
     return effects

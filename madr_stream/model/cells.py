@@ -31,7 +31,7 @@ class Cells:
 
     @classmethod
     def of_numbers(cls, variable: int, x: Array, weights: Array, most: int, gaps: Array | None) -> "Cells":
-        """One for each value, or about `most` of even width. Gaps have the last, whose flag is left to set."""
+        """One for each value, or about `most` of even width. Gaps have the last; the caller flags it."""
         gaps = np.zeros(len(x), bool) if gaps is None else gaps
         ordered = np.sort(x[~gaps])
         distinct, cut = ordered[np.append(True, np.diff(ordered) > 0)], int(TAIL * len(ordered))
@@ -99,7 +99,7 @@ class Cells:
 
     @cached_property
     def _smoother(self) -> tuple[Array, Array]:
-        """Hats in the cells, and the inverse of their Gram matrix. Knots go half by rows, and half by cells."""
+        """Hats in the cells, and the inverse of their Gram matrix. Knots go by rows and by cells."""
         n_gaps = int(self.axis.flag >= 0)
         x = self.axis.cells[: self.size - n_gaps, 0]
         ranks = np.cumsum(self.masses[: len(x)] / len(self.places) + 1 / len(x))

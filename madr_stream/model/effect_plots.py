@@ -108,7 +108,9 @@ def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title:
     panels = []
     for effect in effects:
         views = sorted(effect.views, key=lambda view: -view.variance)
-        panels += [(effect, v) for v in views[:4] if v is views[0] or v.variance > LEAST_VIEW * effect.variance]
+        panels += [
+            (effect, v) for v in views[:4] if v is views[0] or v.variance > LEAST_VIEW * effect.variance
+        ]
     count = 1 + min(len(panels), MOST_PANELS)
     across = min(count, 2 if count <= 4 else 3 if count in (5, 6, 9) else 4)
     down = math.ceil(count / across)
@@ -172,7 +174,14 @@ def _curve(axes: Any, view: View, labels: _Labels) -> float:
     where = axes.get_xaxis_transform()
     axes.bar(lows, 0.22 * shares / shares.max(), highs - lows, align="edge", color=_PALE, transform=where)
     marker = "o" * (is_discrete and len(x) <= 32)
-    axes.plot(x, np.where(shares, means, np.nan), f"{marker}-", color=INK, markersize=3.5, linewidth=1.6 if len(x) < 150 else 0.9)
+    axes.plot(
+        x,
+        np.where(shares, means, np.nan),
+        f"{marker}-",
+        color=INK,
+        markersize=3.5,
+        linewidth=1.6 if len(x) < 150 else 0.9,
+    )
     axes.axhline(0, color=_GREY, linewidth=0.5)
     if axis.flag >= 0:
         label = f"missing ({100 * view.shares[-1]:.2g}%)"
@@ -199,7 +208,9 @@ def _levels(axes: Any, view: View, labels: _Labels) -> float:
     axes.set_yticks(places, [names[k] for k in chosen], fontsize=8)
     for place, share in zip(places, shares, strict=True):
         where = {"transform": axes.get_yaxis_transform(), "va": "center"}
-        axes.text(1.02, place, f"{100 * share:.2g}%" if share < 0.995 else "100%", color=_GREY, fontsize=7, **where)
+        axes.text(
+            1.02, place, f"{100 * share:.2g}%" if share < 0.995 else "100%", color=_GREY, fontsize=7, **where
+        )
     spare = max(5 - len(chosen), 0) / 2
     axes.set_ylim(len(chosen) - 0.4 + spare, -0.6 - spare)
     axes.tick_params("y", length=0)
@@ -222,13 +233,21 @@ def _pair(axes: Any, view: View, labels: _Labels) -> float:
         names = labels.keys(axis, 10 if side else 16)
         if names and labels.part(axis) == "key":  # alike levels side by side
             order = np.argsort(np.linalg.svd(np.moveaxis(means * shares**0.25, side, 0))[0][:, 0])
-            names, means, shares = [names[k] for k in order], means.take(order, side), shares.take(order, side)
+            names, means, shares = (
+                [names[k] for k in order],
+                means.take(order, side),
+                shares.take(order, side),
+            )
         edges.append(np.arange(len(names) + 1) - 0.5 if names else _edges(labels.cells(axis), axis.is_log))
-        centres.append(np.sqrt(edges[-1][1:] * edges[-1][:-1]) if axis.is_log else edges[-1][1:] / 2 + edges[-1][:-1] / 2)
+        centres.append(
+            np.sqrt(edges[-1][1:] * edges[-1][:-1]) if axis.is_log else edges[-1][1:] / 2 + edges[-1][:-1] / 2
+        )
         _scale(axes, name, axis, names, labels)
     order = np.argsort(sizes := np.abs(means).ravel())
     reach = sizes[order[np.cumsum(shares.ravel()[order]).searchsorted(0.99 * shares.sum())]] or 1
-    mesh = axes.pcolormesh(*edges, np.ma.masked_where(shares == 0, means), cmap="RdBu_r", norm=Normalize(-reach, reach))
+    mesh = axes.pcolormesh(
+        *edges, np.ma.masked_where(shares == 0, means), cmap="RdBu_r", norm=Normalize(-reach, reach)
+    )
     area = min(30, 9000 / max(means.shape) ** 2)
     axes.scatter(*np.meshgrid(*centres), area * shares / shares.max(), "0.25", alpha=0.45, linewidths=0)
     axes.set(facecolor="#ebe8e0", xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
@@ -273,14 +292,19 @@ def _scale(axes: Any, side: str, axis: Axis, names: Sequence[str] | None, labels
         ruler.set_minor_locator(ticker.NullLocator())
     else:
         is_whole = len(cells) <= 32 and bool((cells[:, 1:] % 1 == 0).all())
-        ruler.set_major_locator(ticker.MaxNLocator(4 + (np.abs(cells).max() < 1e4), integer=is_whole, steps=[1, 2, 5, 10]))
+        ruler.set_major_locator(
+            ticker.MaxNLocator(4 + (np.abs(cells).max() < 1e4), integer=is_whole, steps=[1, 2, 5, 10])
+        )
 
 
 def _effect_scale(ruler: Any, labels: _Labels) -> None:
-    """With a logarithmic target, effects are factors, which are shown as percentages on a logarithmic scale."""
+    """With a logarithmic target, effects are factors: percentages, on a logarithmic scale."""
     from matplotlib import ticker
 
-    link, ticks = labels.model.link, ticker.MaxNLocator(6 if ruler.axis_name == "y" else 4, steps=[1, 2, 5, 10])
+    link, ticks = (
+        labels.model.link,
+        ticker.MaxNLocator(6 if ruler.axis_name == "y" else 4, steps=[1, 2, 5, 10]),
+    )
     ruler.set_label_text(labels.target + (f" + {_figure(link.shift, 3)}" if link and link.shift else ""))
     ruler.set_tick_params(labelsize=8)
     if link is None:
@@ -303,4 +327,6 @@ def _percent(log: float) -> str:
 
 def _figure(value: float, digits: int) -> str:
     value = float(f"{value:.{digits}g}") + 0.0
-    return (f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:g}").replace("-", "\N{MINUS SIGN}", value < 0)
+    return (f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:g}").replace(
+        "-", "\N{MINUS SIGN}", value < 0
+    )

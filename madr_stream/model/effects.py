@@ -88,7 +88,9 @@ class Functions:
         def nonzeros(basis: Basis) -> list[tuple[Array, Array]]:
             places, numbers = basis.locate(values[basis.variable])
             places = places.astype(np.intp)
-            return [(places, 1 - numbers), (places + 1, numbers)] if basis.kind == HATS else [(places, numbers)]
+            return (
+                [(places, 1 - numbers), (places + 1, numbers)] if basis.kind == HATS else [(places, numbers)]
+            )
 
         def total(keys: Sequence[Variables]) -> Array:
             result = np.zeros(len(values[keys[0][0]]))
@@ -148,7 +150,9 @@ def _read(extras: Mapping[str, Array], functions: Functions) -> list[Effect]:
 
     records = extras["effect_axes"].tolist()
     cells = runs("effect_cells", [size for _, size, _, _ in records])
-    axes = iter([Axis(k, each, bool(log), flag) for (k, _, log, flag), each in zip(records, cells, strict=True)])
+    axes = iter(
+        [Axis(k, each, bool(log), flag) for (k, _, log, flag), each in zip(records, cells, strict=True)]
+    )
     grids = [tuple([next(axes) for _ in range(count)]) for count in extras["effect_views"].tolist()]
     means = runs("effect_means", [prod(len(axis.cells) for axis in grid) for grid in grids])
     stored, effects = zip(grids, means, strict=True), []

@@ -8,6 +8,8 @@ import socket
 import sqlite3
 import subprocess
 import tempfile
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import duckdb
@@ -16,6 +18,9 @@ import pandas as pd
 import pytest
 
 from madr_stream import MADRRegressor, TwinSVR, load_model, open_dataset
+from madr_stream.errors import ParameterError
+from madr_stream.features.splines import HATS, LEVELS, LINE, SCORES, Basis, Line, Splines, SplineTerm
+from madr_stream.model.model import Linear
 from madr_stream.model.sql import to_sql
 from tests.table_helpers import shops
 
@@ -125,7 +130,14 @@ def hard_table(seed):
     return frame
 
 
-@pytest.fixture(scope="module", params=[MADRRegressor(), TwinSVR(C=1, log_target=True)], ids=["madr", "logs"])
+MODELS = {
+    "madr": MADRRegressor(),
+    "logs": TwinSVR(C=1, log_target=True),
+    "splines": MADRRegressor(kernel="spline", log_target=True),
+}
+
+
+@pytest.fixture(scope="module", params=MODELS.values(), ids=list(MODELS))
 def model(request):
     frame = hard_table(0)
     frame.loc[:9, "sales"] *= not request.param.log_target
@@ -224,10 +236,47 @@ def test_more_terms_than_one_sum_may_have(database, wide):
     assert_agrees(database, *wide)
 
 
+@pytest.fixture(scope="module")
+def every_term():
+    """Random coefficients on each product of two kinds of basis, and on a large table that is mostly zero."""
+    frame = hard_table(0)
+    estimator = MADRRegressor(kernel="spline", interactions=0).fit(frame.drop(columns="sales"), frame.sales)
+    model, random = estimator.model_, np.random.default_rng(0)
+    at = model.schema.feature_names.index
+    area, city, day, staff = at("area"), at("city (key)"), at("opened (key)"), at("staff")
+
+    def hats(variable, low, high, size):
+        return Basis(variable, HATS, size, tuple(np.sort(random.uniform(low, high, size)).tolist()))
+
+    firsts = [Basis(city, LEVELS, 9), Basis(city, SCORES, 1, (0.5, -1, 2, 0.25)), hats(area, 30, 70, 9)]
+    firsts += [Basis(at("opened (month number)"), LEVELS, 13), Basis(area, LINE, 1, (40, 50, 65))]
+    seconds = [Basis(day, LEVELS, 20), Basis(staff, LINE, 1, (2, 3, 7)), hats(at("day (trend)"), -0.02, 0.02, 5)]
+    bases = [*product(firsts, seconds), *((each,) for each in firsts), (hats(area, 20, 80, 259),)]
+    bases += [(Basis(city, LEVELS, 1000), hats(at("vector[1]"), -2, 2, 65))]
+    lines = Line(area, 50, 0.1, 10, 90), Line(staff, 4, 0.3), Line(at("area (missing)"), 0.1, 1)
+    splines = Splines(model.schema.n_features, lines, tuple(SplineTerm(each, 0.7) for each in bases))
+    coef = random.normal(size=splines.n_features) * (np.arange(splines.n_features) < 4000)
+    return estimator._adopt(replace(model, splines=splines, prediction=Linear(coef, 3.0)))
+
+
+def test_every_kind_of_spline_term(database, every_term):
+    frame = hard_table(4)
+    frame.loc[:3, "area"] = -1e6, 1e6, 5, 95
+    frame.loc[4:9, "city"] = "Atlantis"
+    frame.loc[400:, "opened"] += pd.to_timedelta(np.arange(-50, 50) * 170, "h")
+    assert_agrees(database, every_term, frame)
+
+
+def test_more_columns_than_a_database_allows_are_refused(wide):
+    with pytest.raises(ParameterError, match="1,705 columns at once, and PostgreSQL allows 1,664"):
+        to_sql(wide[0].model_, "postgres", [f"k{j}" for j in range(700)])
+
+
+@pytest.mark.parametrize("kernel", ["linear", "spline"])
 @pytest.mark.parametrize("log_target", [False, True])
-def test_a_model_that_fills_no_gaps_gives_null(database, log_target):
+def test_a_model_that_fills_no_gaps_gives_null(database, log_target, kernel):
     X = np.random.default_rng(0).normal(size=(50, 2)).round(6)
-    model = MADRRegressor(log_target=log_target).fit(X, np.exp(X[:, 0]))
+    model = MADRRegressor(log_target=log_target, kernel=kernel).fit(X, np.exp(X[:, 0]) + X[:, 0] ** 2)
     rows = database(model, pd.DataFrame({"0": [X[0, 0], np.nan], "1": X[:2, 1]}))
     assert rows == [(pytest.approx(model.predict(X)[0], rel=1e-12),), (None,)]
 
@@ -241,5 +290,8 @@ def test_the_command(cli):
     assert "OFFSET" in cli("export data.madr -o m.sql --dialect sqlite").out + Path("m.sql").read_text()
     assert "is for SQL" in cli("export data.madr -o m.model --keep age", code=2).err
     assert "apart" in cli("export data.madr -o m.sql --keep AGE", code=2).err
+    cli("train data.csv --kernel spline")
+    for format in ("liblinear", "libsvm"):
+        assert "spline model" in cli(f"export data.madr -o m.model --format {format}", code=2).err
     cli("train data.csv --kernel rbf --gamma scale --n-components 20")
     assert "rbf kernel" in cli("export data.madr -o m.sql", code=2).err

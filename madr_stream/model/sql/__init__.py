@@ -21,7 +21,9 @@ ADDED_AT_ONCE = 32  # DuckDB and SQLite refuse an expression that is 1,000 deep,
 def to_sql(model: Model, dialect: str = "duckdb", keep: Sequence[str] = ()) -> tuple[str, list[str]]:
     """A query that gives `keep` and `prediction` from the table `data`, and the columns that it reads."""
     if kernel := model.features.kernel:
-        raise ParameterError(f"SQL cannot hold a model with the {kernel.name} kernel; train with --kernel spline or linear")
+        raise ParameterError(
+            f"SQL cannot hold a model with the {kernel.name} kernel; train with --kernel spline or linear"
+        )
     if any(name.lower() == "prediction" for name in keep):
         raise ParameterError("--keep prediction would give the output two columns of that name")
     row = CodedRow(model.schema, DIALECTS[dialect])
