@@ -130,14 +130,7 @@ def hard_table(seed):
     return frame
 
 
-MODELS = {
-    "madr": MADRRegressor(),
-    "logs": TwinSVR(C=1, log_target=True),
-    "splines": MADRRegressor(kernel="spline", log_target=True),
-}
-
-
-@pytest.fixture(scope="module", params=MODELS.values(), ids=list(MODELS))
+@pytest.fixture(scope="module", params=[MADRRegressor(), TwinSVR(C=1, log_target=True)], ids=["madr", "logs"])
 def model(request):
     frame = hard_table(0)
     frame.loc[:9, "sales"] *= not request.param.log_target
@@ -240,8 +233,8 @@ def test_more_terms_than_one_sum_may_have(database, wide):
 def every_term():
     """Random coefficients on each product of two kinds of basis, and on a large table that is mostly zero."""
     frame = hard_table(0)
-    estimator = MADRRegressor(kernel="spline", interactions=0).fit(frame.drop(columns="sales"), frame.sales)
-    model, random = estimator.model_, np.random.default_rng(0)
+    estimator = MADRRegressor(kernel="spline", interactions=0, log_target=True)
+    model, random = estimator.fit(frame.drop(columns="sales"), frame.sales).model_, np.random.default_rng(0)
     at = model.schema.feature_names.index
     area, city, day, staff = at("area"), at("city (key)"), at("opened (key)"), at("staff")
 
@@ -255,7 +248,7 @@ def every_term():
     bases += [(Basis(city, LEVELS, 1000), hats(at("vector[1]"), -2, 2, 65))]
     lines = Line(area, 50, 0.1, 10, 90), Line(staff, 4, 0.3), Line(at("area (missing)"), 0.1, 1)
     splines = Splines(model.schema.n_features, lines, tuple(SplineTerm(each, 0.7) for each in bases))
-    coef = random.normal(size=splines.n_features) * (np.arange(splines.n_features) < 4000)
+    coef = random.normal(0, 0.1, splines.n_features) * (np.arange(splines.n_features) < 4000)
     return estimator._adopt(replace(model, splines=splines, prediction=Linear(coef, 3.0)))
 
 
@@ -264,7 +257,10 @@ def test_every_kind_of_spline_term(database, every_term):
     frame.loc[:3, "area"] = -1e6, 1e6, 5, 95
     frame.loc[4:9, "city"] = "Atlantis"
     frame.loc[400:, "opened"] += pd.to_timedelta(np.arange(-50, 50) * 170, "h")
-    assert_agrees(database, every_term, frame)
+    ids, found = zip(*database(every_term, frame, ["id"]), strict=True)
+    with open_dataset(frame, missing="fill") as rows:
+        expected = pd.Series(every_term.predict(rows), frame.id)
+    np.testing.assert_allclose(found, expected[list(ids)], rtol=1e-9)
 
 
 def test_more_columns_than_a_database_allows_are_refused(wide):
