@@ -41,7 +41,7 @@ def show_columns(schema: Schema, splines: Splines | None = None) -> None:
 
 def _in_splines(schema: Schema, splines: Splines) -> tuple[list[int], dict[int, tuple[str, int]]]:
     """For each column: the features that are its alone; and its own form, with the number of its pairs."""
-    owners, count = [each.column for each in variables_of(schema)], schema.raw.n_features
+    owners, count = [each.column for each in variables_of(schema)], schema.raw_columns().n_features
     sizes, forms, others = [0] * count, ["no effect of its own"] * count, [set[int]() for _ in range(count)]
     for line in splines.lines:
         sizes[j := owners[line.variable]] += 1

@@ -78,7 +78,7 @@ def show_kinds(model: Model) -> None:
         show_table(rows)
     else:
         print("\nThere were too few rows to compare the kinds of model.")
-    print(f"To train this kind directly, give {options[0]}")
+    print(f"To train this kind directly, replace --kernel auto with {options[0]}")
 
 
 def _spline_form(model: Model) -> dict[str, int] | None:

@@ -15,8 +15,9 @@ from ..data.columns.positions import column_names
 from ..errors import ParameterError
 from ..features.mapping import FeatureMap
 from ..features.splines import Splines
-from ..features.statistics import SampleJob
+from ..features.statistics import Sample, SampleJob
 from ..features.variables import variables_of
+from ..model.anova import thinned, with_effects
 from ..model.model import Band, Linear, Model, Summary
 from ..passes.local import Passes
 from ..passes.views import Reshaping
@@ -50,6 +51,7 @@ class Expanding(Reshaping):
 class Chosen:
     splines: Splines
     evidence: Evidence
+    rows: Chunk  # on which to measure the effects
 
     def linear(self, settings: FitSettings) -> FitSettings:
         """The settings of the fit on the splines' features, with nothing left to choose."""
@@ -78,9 +80,8 @@ def choose(
     passes: Passes, schema: Schema, statistics: DataStatistics, settings: FeatureSettings, plan: SplinePlan
 ) -> Chosen:
     """From the rows that `statistics` describe. It takes one pass."""
-    lane_bytes = 4 * plan.sample_rows * passes.shape.row_bytes * passes.dataset.has_weights
-    job = SampleJob(plan.sample_rows, passes.n_rows, settings.seed + 5, statistics.sampled, lane_bytes)
-    ((sample,),) = passes.run([job])
+    sample = _drawn(passes, statistics, settings.seed, plan)
+    described = thinned(sample.weighted(None))
     # Copies of a row are one row's evidence, however many there are.
     keys = replace(statistics.keys(settings.seed), sample=sample.rows)
     copies, rows = keys.copies_per_row(passes.n_rows), keys.distinct()
@@ -106,7 +107,14 @@ def choose(
         copies * design.weight / n_rows,
         min(len(y) * copies / n_rows, 1),
     )
-    return Chosen(found.splines, Evidence(residuals, design, n_rows, plentiful=False))
+    return Chosen(found.splines, Evidence(residuals, design, n_rows, plentiful=False), described)
+
+
+def _drawn(passes: Passes, statistics: DataStatistics, seed: int, plan: SplinePlan) -> Sample:
+    lane_bytes = 4 * plan.sample_rows * passes.shape.row_bytes * passes.dataset.has_weights
+    job = SampleJob(plan.sample_rows, passes.n_rows, seed + 5, statistics.sampled, lane_bytes)
+    ((sample,),) = passes.run([job])
+    return sample
 
 
 def listed_pairs(schema: Schema, interactions: int | tuple[tuple[int | str, ...], ...]) -> int | set[Pair]:
@@ -149,10 +157,11 @@ def fit_splines(
         linear = on_splines(settings.given(Choice(**saved["choice"])))
         if splines.n_variables != passes.n_features:
             raise checkpoint.of_other_data()
+        rows = thinned(_drawn(screened.passes, screened.statistics, seed, plan).weighted(None))
     else:
         chosen = choose(screened.passes, schema, screened.statistics, settings.features, plan)
         splines, linear = chosen.splines, chosen.linear(settings)
-        guess = chosen.first_guess(linear)
+        guess, rows = chosen.first_guess(linear), chosen.rows
     if checkpoint:
         checkpoint.choices["splines"] = {"splines": asdict(splines), "choice": asdict(linear.choice)}
     passes = screened.passes.viewed(_with_keys) if hold_out else screened.passes
@@ -168,7 +177,7 @@ def fit_splines(
     )
     if schema.fills is not None and not schema.encoder:
         schema = replace(schema, fills=tuple(screened.statistics.moments[0][0].mean.tolist()))
-    return replace(model, schema=schema, splines=splines, summary=summary)
+    return with_effects(replace(model, schema=schema, splines=splines, summary=summary), rows)
 
 
 def _with_keys(chunk: Chunk) -> Chunk:

@@ -171,7 +171,7 @@ def _read(extras: Mapping[str, Array], functions: Functions) -> list[Effect]:
 
 def total_variances(model: Model) -> Array:
     """For each column, those of its own effect and of all its pairs."""
-    variances = np.zeros(model.schema.raw.n_features)
+    variances = np.zeros(model.schema.raw_columns().n_features)
     for effect in effects_of(model):
         variances[list(effect.columns)] += effect.deviation**2
     return variances

@@ -140,6 +140,7 @@ def test_the_comparison_of_kinds_gives_options_that_repeat_the_winner(cli):
     assert table in cli("info data.madr").out
     kinds = cli("info data.madr --json")["kinds"]
     assert all(f"{each['rmse']:.6g}" in table for each in kinds) and len(kinds) > 2
-    cli(f"train data.csv -o again.madr {table.split('directly, give ')[1]}")
+    options = table.split("auto with ")[1]
+    cli(f"train data.csv -o again.madr {options}" + " --n-components 30" * ("--gamma" in options))
     frame = pd.read_csv("data.csv")
     assert load_model("again.madr").predict(frame) == pytest.approx(load_model("data.madr").predict(frame))

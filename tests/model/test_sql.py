@@ -234,7 +234,10 @@ def every_term():
     """Random coefficients on each product of two kinds of basis, and on a large table that is mostly zero."""
     frame = hard_table(0)
     estimator = MADRRegressor(kernel="spline", interactions=0, log_target=True)
-    model, random = estimator.fit(frame.drop(columns="sales"), frame.sales).model_, np.random.default_rng(0)
+    model, random = (
+        estimator.fit(frame.drop(columns=["sales", "zip"]), frame.sales).model_,
+        np.random.default_rng(0),
+    )
     at = model.schema.feature_names.index
     area, city, day, staff = at("area"), at("city (key)"), at("opened (key)"), at("staff")
 
@@ -243,7 +246,11 @@ def every_term():
 
     firsts = [Basis(city, LEVELS, 9), Basis(city, SCORES, 1, (0.5, -1, 2, 0.25)), hats(area, 30, 70, 9)]
     firsts += [Basis(at("opened (month number)"), LEVELS, 13), Basis(area, LINE, 1, (40, 50, 65))]
-    seconds = [Basis(day, LEVELS, 20), Basis(staff, LINE, 1, (2, 3, 7)), hats(at("day (trend)"), -0.02, 0.02, 5)]
+    seconds = [
+        Basis(day, LEVELS, 20),
+        Basis(staff, LINE, 1, (2, 3, 7)),
+        hats(at("day (trend)"), -0.02, 0.02, 5),
+    ]
     bases = [*product(firsts, seconds), *((each,) for each in firsts), (hats(area, 20, 80, 259),)]
     bases += [(Basis(city, LEVELS, 1000), hats(at("vector[1]"), -2, 2, 65))]
     lines = Line(area, 50, 0.1, 10, 90), Line(staff, 4, 0.3), Line(at("area (missing)"), 0.1, 1)
@@ -253,7 +260,7 @@ def every_term():
 
 
 def test_every_kind_of_spline_term(database, every_term):
-    frame = hard_table(4)
+    frame = hard_table(4).drop(columns="zip")
     frame.loc[:3, "area"] = -1e6, 1e6, 5, 95
     frame.loc[4:9, "city"] = "Atlantis"
     frame.loc[400:, "opened"] += pd.to_timedelta(np.arange(-50, 50) * 170, "h")
