@@ -19,13 +19,15 @@ from ..model.model import Band, Model
 from ..objective import Loss
 from ..passes.jobs import MapReduceJob, one_in_each, scramble
 from ..passes.local import Passes
-from ..plan.planner import SolverSettings, plan_solver
+from ..plan.planner import plan_solver
 from .joint import solve_jointly
 from .prepare import Prepared
+from .settings import FitSettings
 from .units import in_user_units
 
 FEWEST_ROWS_PER_HELD = 5
 PLENTY_HELD = 20_000  # these fix the coverage to within half a point
+SIZES_CURVATURE, SIZES_SHARE = 0.1, 0.05  # of the fit of the residuals' sizes; or its share of the model's
 ROUNDING = 1e-14  # as a share of the numbers that a bound is compared with
 
 
@@ -116,7 +118,7 @@ def typical_reach(model: Model, sample: Chunk) -> Any:
     return one_or_all(np.atleast_1d(np.average(upper - lower, axis=0, weights=sample.weights) / 2))
 
 
-def band_of_residuals(prepared: Prepared, function: Array, solver: SolverSettings) -> Band:
+def band_of_residuals(prepared: Prepared, function: Array, settings: FitSettings) -> Band:
     """A width that follows the input: the ridge regression of the residuals' sizes on the same features.
 
     `function` is the prediction's (w, b), or has a row of it for each target.
@@ -134,7 +136,10 @@ def band_of_residuals(prepared: Prepared, function: Array, solver: SolverSetting
     )
     design = replace(design, scaling=scaling, target=target, sample=sizes(design.sample), gram=gram)
     # Sizes are noisy, so the ridge is stronger than a fit of the target would want.
-    ridge, solver = Loss(curvature=0.1, mean_curvature=0.1, above=0.0, below=0.0), replace(solver, tol=1e-3)
+    curvature, loss, solver = SIZES_CURVATURE, settings.losses[0], replace(settings.solver, tol=1e-3)
+    if settings.features.scale == "centre":  # no strength is usual for the features of splines
+        curvature = SIZES_SHARE * (loss.curvature + loss.cap)
+    ridge = Loss(curvature=curvature, mean_curvature=curvature, above=0.0, below=0.0)
     # Falkon's rows have the old target, so they give no first guess.
     first = np.zeros(design.size + 1) if design.falkon else None
     plan = plan_solver(design.shape, ridge, solver, passes.resources, 1, first is not None, gram is not None)

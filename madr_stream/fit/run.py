@@ -175,7 +175,7 @@ def _fit_group(
         if hold_out is None or settings.coverage is None:
             return model
         if len(settings.losses) == 1:
-            model = replace(model, band=band_of_residuals(prepared, functions, settings.solver))
+            model = replace(model, band=band_of_residuals(prepared, functions, settings))
         floor = typical_reach(model, statistics.sample.weighted(hold_out)) / 2
         floor += (floor == 0) * 1e-12 * design.scaling.y_scale
         return replace(model, band=calibrated(model, floor, hold_out, settings.coverage, passes))
