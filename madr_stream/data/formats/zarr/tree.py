@@ -19,6 +19,7 @@ from ...storage.stored import Stored, stored
 from ...storage.tiles import BandCache
 from ..catalog import USUAL_NAMES, Catalog, Entry, refused
 from ..conventions import unpacked
+from ..detection import ZARR_MARKERS
 from ..hierarchy import Hierarchy, given_names
 from .absent import check_dense, check_sparse
 from .arrays import Chunked
@@ -48,7 +49,9 @@ def open_zarr(
 
 class ZarrTree(Hierarchy):
     def __init__(self, path: str, resources: Resources, cache: BandCache | None = None):
-        root = Node.open(open_store(path, resources.memory))
+        store = open_store(path, resources.memory)
+        store.expect([*ZARR_MARKERS, ".zattrs", ".zmetadata"])
+        root = Node.open(store)
         if root is None:
             raise DataError(f"{path} is not a Zarr store: no zarr.json, .zgroup or .zarray can be read in it")
         super().__init__(str(path), root, resources)
