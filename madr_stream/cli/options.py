@@ -33,7 +33,7 @@ def add_plot(parser: Parser, what: str) -> None:
 
 def add_data(parser: Parser, metavar: str = "DATA", help: str = "", cluster: bool = False) -> None:
     """The data files, how to read them, and with what resources."""
-    help = help or "files or folders of CSV, Parquet, Feather, HDF5, LIBSVM or NumPy; - is standard input"
+    help = help or "paths or URLs of CSV, Parquet, Feather, HDF5, Zarr, LIBSVM or NumPy; - is standard input"
     parser.add_argument("data", nargs="+", metavar=metavar, help=help)
     add = parser.add_argument_group("reading data").add_argument
     add("--features", action="append", metavar="NAME", help="an HDF5 dataset, or columns: a,b,c")

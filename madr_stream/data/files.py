@@ -127,11 +127,15 @@ def require_effect(options: ReadOptions, formats: list[str], dataset: Dataset) -
 
 def vector_files(options: ReadOptions) -> dict[str, Any]:
     """A target or weights in a .npy file of their own, which run through all the data files."""
-    return {
-        role: located(name)
-        for role in ("target", "weights")
-        if isinstance(name := getattr(options, role), str) and located(name).lower().endswith(".npy")
-    }
+    given = {role: getattr(options, role) for role in ("target", "weights")}
+    paths = {role: located(name) for role, name in given.items() if isinstance(name, str)}
+    files = {role: path for role, path in paths.items() if path.lower().endswith(".npy")}
+    for role, url in paths.items():  # as a column's name it would be printed whole
+        if role not in files and isinstance(url, Url) and (url.user or "=" in url.query):
+            raise ParameterError(
+                f"the {role} can be in a file of its own only if that is a .npy file, not {url}"
+            )
+    return files
 
 
 def open_sources(

@@ -13,7 +13,7 @@ from .encoding.encoder import CATEGORY, Encoder
 from .raw.spellings import Spellings
 
 MAX_FEATURES = 2**31 - 1
-FORMATS = ("csv", "tsv", "libsvm", "parquet", "feather", "hdf5", "npy", "npz")
+FORMATS = ("csv", "tsv", "libsvm", "parquet", "feather", "hdf5", "zarr", "npy", "npz")
 WHITESPACE = "whitespace"  # as a separator: any run of spaces and tabs
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "\\s+": WHITESPACE}
 

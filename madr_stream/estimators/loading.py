@@ -3,6 +3,7 @@
 from ..errors import ParameterError
 from ..model.file import damaged, read_model
 from ..system.output import Path
+from ..system.urls import located
 from .base import Estimator
 from .madr import MADRRegressor
 from .parameters import check_parameters
@@ -34,5 +35,5 @@ def load_model(path: Path) -> Estimator:
         estimator = ESTIMATORS[model.kind](**model.parameters)
         check_parameters(estimator)
     except (TypeError, ParameterError) as error:
-        raise damaged(path, error) from None
+        raise damaged(located(path), error) from None
     return estimator._adopt(model)

@@ -14,6 +14,7 @@ from ..data.source import listing
 from ..errors import ParameterError
 from ..features.kernels import Kernel
 from ..system.output import Path, is_stream, open_output
+from ..system.urls import Url, located
 from .model import Model
 
 # svm-scale prints six digits, so it centres a column whose mean lies more kernel lengths than this from 0.
@@ -60,7 +61,8 @@ def export_model(
         raise ParameterError(
             "LIBLINEAR's and LIBSVM's formats cannot undo --log-target; export a linear model as .sql"
         )
-    kernel, inputs, range_path = model.features.kernel, list(inputs), f"{os.fspath(path)}.range"
+    kernel, inputs, path = model.features.kernel, list(inputs), located(path)
+    range_path = path.at(f"{path.path}.range") if isinstance(path, Url) else f"{path}.range"
     format = format or ("libsvm" if kernel else "liblinear")
     if kernel and format == "liblinear":
         raise ParameterError(f"LIBLINEAR's format cannot hold a model with the {kernel.name} kernel")

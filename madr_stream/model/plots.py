@@ -15,6 +15,7 @@ from ..data.chunk import Array
 from ..errors import ParameterError, extra
 from ..passes.jobs import MapReduceJob, NotFinite
 from ..system.output import Path, open_output
+from ..system.urls import located
 from .model import Model
 
 FORMATS = ("png", "svg", "pdf")
@@ -32,6 +33,7 @@ _STYLE = {
 
 def check_plot(path: Path) -> str:
     """The format of this picture, if it can be drawn."""
+    path = located(path)
     format = os.path.splitext(path)[1][1:].lower()
     if format not in FORMATS:
         raise ParameterError(f"the plot {path} must end in .png, .svg or .pdf")

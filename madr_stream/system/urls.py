@@ -128,6 +128,8 @@ COPIES: WeakValueDictionary[str, LocalCopy] = WeakValueDictionary()  # by their 
 def located(path: "str | os.PathLike[str]") -> str:
     """A path as it is, and a URL as a `Url`."""
     text = os.fspath(path)
+    if not isinstance(path, str) and not os.path.exists(text):  # pathlib makes one slash of two
+        text = re.sub(r"^([a-z][a-z0-9]+:/)(?!/)", r"\1/", text)
     if isinstance(text, Url) or not (parts := _PARTS.fullmatch(text)):
         return text
     scheme, user, rest = parts.groups()

@@ -198,9 +198,19 @@ def test_secrets_reach_the_server_and_nothing_else(server, cli, folder, tmp_path
         cli(f"train {signed(server, 'absent.h5')}", code=1),
         cli(f"train {signed(server, 'd.h5')} --features Z", code=1),
         cli(f"train {signed(server, 'd.parquet')} --target {target}", code=1),
+        cli(f"train {data} --target {signed(server, 'bad.csv')}", code=2),
+        cli(f"export {model} -o {signed(server, 's.model')} --json"),
         cli(f"export {model} {data} -o m.sql", code=2),
         pickle.dumps(fitted(signed(server, "d.h5"))),
-        *(file.read_bytes() for file in (folder / "s.madr", *tmp_path.glob("*.*"), *tmp_path.glob("state"))),
+        *(
+            file.read_bytes()
+            for file in (
+                folder / "s.madr",
+                folder / "s.model",
+                *tmp_path.glob("*.*"),
+                *tmp_path.glob("state"),
+            )
+        ),
     ]
     assert f"{server.url}/bad.csv, line 3" in printed[5].err and f"{server.url}/d.h5 has no" in printed[7].err
     assert not [text for text in printed if any(secret in str(text) for secret in (*SECRETS, "scratch"))]
