@@ -67,8 +67,10 @@ class RowKeys(Broadcast):
         size, counts = self.sample.n_rows, self._sample_counts[1]
         return 1.0 if self._common is None else 1 + float(counts @ (counts - 1)) * n_rows / size**2
 
-    def distinct(self) -> Array:
+    def distinct(self, numbers: Array) -> Array:
         """The places of the sample's rows, without further copies, unless those are in a row's nature."""
+        if self.near and self.table is not None:
+            return np.unique(self.table[numbers], return_index=True)[1]
         if (common := self._common) is None:
             return np.arange(self.sample.n_rows)
         projections = self.project(self.sample)

@@ -84,7 +84,7 @@ def choose(
     described = thinned(sample.weighted(None))
     # Copies of a row are one row's evidence, however many there are.
     keys = replace(statistics.keys(settings.seed), sample=sample.rows)
-    copies, rows = keys.copies_per_row(passes.n_rows), keys.distinct()
+    copies, rows = keys.copies_per_row(passes.n_rows), keys.distinct(sample.numbers)
     rows, y = rows[np.argsort(sample.numbers[rows])], np.asarray(sample.rows.y)
     weights = sample.weighted(None).row_weights()[rows]
     matrix = sample.rows.take(rows).matrix()

@@ -37,7 +37,12 @@ def groups_of(X):
 
 @pytest.mark.parametrize(
     ("d", "noise", "parameters"),
-    [(4, 0.01, {"kernel": "rbf"}), (4, 0, {"kernel": "matern"}), (100, 0.01, {})],
+    [
+        (4, 0.01, {"kernel": "rbf"}),
+        (4, 0, {"kernel": "matern"}),
+        (4, 0.01, {"kernel": "spline"}),
+        (100, 0.01, {}),
+    ],
 )
 def test_measuring_each_subject_again_costs_no_accuracy(d, noise, parameters):
     (X, y), (new, truth) = subjects(120, d), subjects(2000, d, seed=3)
