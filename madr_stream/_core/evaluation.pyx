@@ -4,13 +4,14 @@
 import numpy as np
 
 from libc.math cimport INFINITY, fabs
+from libc.stdint cimport uint64_t
 from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dgemm, sgemv
 
 from .interleaved cimport apply_table
 from .loss cimport Loss, Totals, score_rows, score_squares
 from .rows cimport MAX_BLOCK, Block, Rows, accumulate, densify, multiply, real
-from .vector cimport multiversioned, smaller, stay_scalar
+from .vector cimport exclusive, multiversioned, smaller, stay_scalar
 
 cdef extern from *:
     """
@@ -89,15 +90,38 @@ cdef multiversioned accumulate_single(const Block* block, const double* factors,
         out[i] += sums[i]
 
 
-cdef inline void gather(const real* column, Py_ssize_t stride, Py_ssize_t count, bint fetches,
-                        double* out) noexcept nogil:
-    """One of several targets. It may also fetch that of as many rows again."""
+cdef inline void gather(const real* column, Py_ssize_t stride, Py_ssize_t count, double* out) noexcept nogil:
+    """One of several targets."""
     cdef Py_ssize_t i
     for i in range(count):
         out[i] = column[i * stride]
-        if fetches:
-            prefetch_later(column + (count + i) * stride)
         stay_scalar()
+
+
+cdef inline void fetch_part(const char* start, Py_ssize_t size, Py_ssize_t part,
+                            Py_ssize_t n_parts) noexcept nogil:
+    """Each head fetches a part of the next block, so that the memory is busy while they all work."""
+    cdef Py_ssize_t line, lines = size // (64 * n_parts) + 1
+    for line in range(part * lines, (part + 1) * lines):
+        prefetch_later(start + 64 * line)
+        stay_scalar()
+
+
+cdef multiversioned accumulate_few(const double* rows, Py_ssize_t count, Py_ssize_t d, const double* factors,
+                                   exclusive out) noexcept nogil:
+    """`accumulate`, where nearly all factors are zero."""
+    cdef const uint64_t* bits = <const uint64_t*> factors
+    cdef Py_ssize_t group, i, j
+    cdef uint64_t found
+    for group in range((count + 7) >> 3):
+        found = 0
+        for j in range(8):
+            found |= bits[8 * group + j]
+        if found << 1:  # the first bit is the sign
+            for i in range(8 * group, min(8 * group + 8, count)):
+                if factors[i] != 0:
+                    for j in range(d):
+                        out[j] += factors[i] * rows[i * d + j]
 
 
 def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selections, totals_array,
@@ -140,9 +164,10 @@ def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selection
     cdef double[:, ::1] products = np.empty((n_vectors, stride))
     cdef double[:, ::1] factors = np.zeros((n_vectors, stride))
     cdef double[MAX_BLOCK] ones, no_widths, no_sizes, soft_duals, own_y
-    cdef Py_ssize_t n_targets = rows.chunk.n_targets, line, last_line
+    cdef Py_ssize_t n_targets = rows.chunk.n_targets, y_bytes = rows.chunk.y.strides[0], x_bytes
     cdef const float[:, ::1] single_y = rows.chunk.y if n_targets > 1 and rows.chunk.y.itemsize == 4 else None
     cdef const double[:, ::1] double_y = rows.chunk.y if n_targets > 1 and single_y is None else None
+    cdef const char* all_y = <const char*> <size_t> rows.chunk.y.ctypes.data if n_targets > 1 else NULL
     cdef double one = 1, zero = 0, distance, reach, leverage, soft_l1
     cdef double *residuals
     cdef double *widths
@@ -152,7 +177,7 @@ def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selection
     cdef const Head* head
     cdef Block block
     for i in range(MAX_BLOCK):
-        ones[i] = 1
+        ones[i], soft_duals[i] = 1, 0
 
     with nogil:
         while start < rows.n_rows:
@@ -173,16 +198,19 @@ def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selection
                     multiply(&block, &coefs[i, 0], &products[i, 0])
                     block.lead *= n_vectors == 1
 
-            last_line = -1
             for h in range(n_heads):
                 head = &heads[h]
                 if n_targets > 1:
-                    block.y, line = own_y, head.target >> (3 if single_y is None else 4)
+                    block.y = own_y
                     if single_y is None:
-                        gather(&double_y[start, head.target], n_targets, count, line != last_line, own_y)
+                        gather(&double_y[start, head.target], n_targets, count, own_y)
                     else:
-                        gather(&single_y[start, head.target], n_targets, count, line != last_line, own_y)
-                    last_line = line
+                        gather(&single_y[start, head.target], n_targets, count, own_y)
+                    if 8 * n_heads >= n_targets:
+                        fetch_part(all_y + (start + count) * y_bytes, count * y_bytes, h, n_heads)
+                    if stored and by_gemm:
+                        x_bytes = count * d * block.value_size
+                        fetch_part(block.values + x_bytes, x_bytes, h, n_heads)
                 weights = block.weights if block.weights else ones
                 if head.selection >= 0:
                     weights = &selections[head.selection, start]
@@ -195,7 +223,10 @@ def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selection
                 score(head, count, block.y, weights, residuals, widths, negative_gradients, dual_sizes,
                       soft_duals, &totals[h])
                 if head.soft_vector >= 0 and totals[h].soft_l1 != soft_l1:
-                    accumulate(&block, soft_duals, &soft_slopes[head.soft_vector, 0])
+                    if by_gemm:
+                        accumulate_few(&scratch[0], count, d, soft_duals, &soft_slopes[head.soft_vector, 0])
+                    else:
+                        accumulate(&block, soft_duals, &soft_slopes[head.soft_vector, 0])
                 if head.width_vector >= 0:
                     for i in range(count):
                         if weights[i] > 0:

@@ -13,6 +13,8 @@ from .rows cimport (
 )
 from .vector cimport exclusive, multiversioned, stay_scalar
 
+cdef Py_ssize_t SMALL_GEMM = 1000000  # as in evaluation.pyx
+
 
 cdef multiversioned weigh(double* row, Py_ssize_t size, double factor) noexcept nogil:
     cdef Py_ssize_t j
@@ -25,9 +27,10 @@ cdef multiversioned stage_targets(const Block* targets, const double* origin, ex
     """Write sqrt(weight) * (y - origin) for each row, and add its squares."""
     cdef Py_ssize_t i, j, n = targets.n_columns
     cdef double root
-    densify(targets, origin, out, n)
+    cdef Block row
     for i in range(targets.n_rows):
-        root = sqrt(weight_at(targets, i))
+        root, row = sqrt(weight_at(targets, i)), part_of(targets, i, i + 1)
+        densify(&row, origin, out + i * n, n)
         for j in range(n):
             out[i * n + j] *= root
             squares[j] += out[i * n + j] * out[i * n + j]
@@ -94,7 +97,6 @@ def add_gram(Rows rows, const int64_t[:, ::1] runs, const double[::1] origin, do
                 )
                 if n_further:
                     own_targets = part_of(&targets.whole, start, start + block.n_rows)
-                    own_targets.lead = 0
                     stage_targets(&own_targets, &origin[d], &staged_targets[count, 0], &gram[d, size])
                 start += block.n_rows
                 if sparse:
@@ -122,9 +124,13 @@ cdef void add_products(double[:, ::1] staged, double[:, ::1] targets, int count,
     cdef double one = 1
     if whitener is not None:
         dtrmm("L", "U", "T", "N", &d, &count, &one, <double*> &whitener[0, 0], &d, &staged[0, 0], &size)
-    if n_further:
-        dgemm("N", "T", &n_further, &size, &count, &one, &targets[0, 0], &n_further, &staged[0, 0], &size,
-              &one, &gram[0, size], &stride)
+    # Small products need no packing.
+    cdef int top, rows_at_once = 64 if 64 * size * n_further <= SMALL_GEMM else count, n_rows
+    for top in range(0, count if n_further else 0, 64):
+        if top % rows_at_once == 0:
+            n_rows = min(rows_at_once, count - top)
+            dgemm("N", "T", &n_further, &size, &n_rows, &one, &targets[top, 0], &n_further, &staged[top, 0],
+                  &size, &one, &gram[0, size], &stride)
     if size > 160:
         dsyrk("L", "N", &size, &count, &one, &staged[0, 0], &size, &one, &gram[0, 0], &stride)
         return

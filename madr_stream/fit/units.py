@@ -9,24 +9,22 @@ import numpy as np
 
 from ..automatic.choice import Choice
 from ..data import Schema
-from ..data.chunk import Array, Chunk
+from ..data.chunk import Array
 from ..features.mapping import FeatureMap
 from ..features.moments import one_or_all
 from ..linalg import solve_transposed
 from ..model.model import Band, Linear, Model, Summary
 from ..model.targets import with_figures
-from ..objective import Loss, best_shift
+from ..objective import Loss
 from ..solvers.design import Design
 from ..solvers.problem import Problem
 from ..solvers.state import SolverState, Stop
-from ..system.threads import in_parallel
 from .prepare import Prepared
 from .settings import FitSettings
+from .tubes import tube_of_sample, tubes_of_sample
 
 if TYPE_CHECKING:
     from .joint import Solutions
-
-TUBES_AT_ONCE = 64
 
 
 def make_problem(design: Design, loss: Loss) -> Problem:
@@ -63,7 +61,7 @@ def assemble(
     if first.loss.learns_epsilon:
         epsilon = first.epsilon(thetas[0]) * first.design.scaling.y_scale
     elif not first.loss.cap and settings.parameters.get("epsilon") is None and settings.level:
-        epsilon = _tube_of_sample(first, thetas[0], 1 - settings.level)
+        epsilon = tube_of_sample(first, thetas[0], 1 - settings.level)
     if first.loss.learns_width_function:
         epsilon, widths = None, [linear(theta[first.width], centred=False) for theta in thetas]
     else:
@@ -98,7 +96,7 @@ def assemble_jointly(
     unlearned = np.flatnonzero(np.isnan(epsilons))
     epsilons[unlearned] = settings.losses[0].epsilon
     if settings.parameters.get("epsilon") is None and settings.level:
-        epsilons[unlearned] = _tubes_of_sample(design, solutions.functions, unlearned, 1 - settings.level)
+        epsilons[unlearned] = tubes_of_sample(design, solutions.functions, unlearned, 1 - settings.level)
     figures = {
         "epsilon": epsilons,
         "passes": solutions.passes,
@@ -165,34 +163,3 @@ def warm_start(model: Model | None, prepared: Prepared, problem: Problem) -> Arr
     theta[problem.function] = np.append(coef, intercept)
     theta[problem.width] = model.summary.epsilon or 0.0
     return theta / scaling.y_scale
-
-
-def _tube_of_sample(problem: Problem, theta: Array, outside: float) -> float:
-    """With C = 0 the objective leaves epsilon open: take the quantile that any C would."""
-    design = problem.design
-    sizes = np.abs(problem.on_sample(theta)[0])
-    return best_shift(sizes, design.sample_weights, outside * design.weight) * design.scaling.y_scale
-
-
-def _tubes_of_sample(design: Design, functions: Array, numbers: Array, outside: float) -> Array:
-    """`_tube_of_sample` for these of several targets."""
-    if not len(numbers):
-        return np.zeros(0)
-    scaling, weights, y = design.scaling, design.sample_weights, np.asarray(design.sample.y)
-    sample, features = design.sample, design.features
-    if features.kernel is not None and len(numbers) > TUBES_AT_ONCE and not design.falkon:
-        sample, features = Chunk.dense(design.sample_rows.dense()), FeatureMap()
-
-    def tubes(some: Array) -> Array:
-        coefs, intercepts = scaling.to_stored(functions[some] * scaling.y_scale[some, None])
-        sizes = features.times(sample, coefs.T)
-        sizes -= y.take(some, axis=1)
-        sizes += intercepts + scaling.y_centre[some]
-        sizes = np.abs(sizes.T, order="C")
-        if weights.min() < weights.max():
-            return np.array([best_shift(each, weights, outside * design.weight) for each in sizes])
-        sizes.partition(place := max(len(weights) - 1 - int(outside * len(weights)), 0))
-        return sizes[:, place].copy()
-
-    parts = np.array_split(numbers, -(-len(numbers) // TUBES_AT_ONCE))
-    return np.concatenate(in_parallel([partial(tubes, part) for part in parts], design.threads))

@@ -31,8 +31,17 @@ def first_guess(problem: Problem) -> Array:
 
     residuals, widths = problem.on_sample(theta)
     weights = design.sample_weights
-    for _ in range(3 if loss.learns_width_function else 1):
-        if loss.above != loss.below:
+    # With a Gram matrix of all rows, which several targets can afford, it is the intercept that is furthest off.
+    centred = design.shape.n_targets > 1 and design.gram_is_exact
+    if centred:
+        residuals -= weights @ residuals / design.weight
+        widths[:] = (
+            best_shift(*loss.hinges(residuals, 0.0, weights), problem.width_cost)
+            if loss.learns_epsilon
+            else widths
+        )
+    for _ in range(3 if loss.learns_width_function or centred else 1):
+        if loss.above != loss.below or centred:
             # max(0, -m) = max(0, m) - m, so both hinges fit `best_shift`.
             margins = np.concatenate([residuals - widths, residuals + widths])
             caps = loss.hinges(residuals, widths, weights)[1]
