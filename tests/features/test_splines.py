@@ -44,7 +44,7 @@ def rows(n, seed=0):
     return X
 
 
-FIRST = hats(0, 5), hats(0, 40), Basis(0, LINE, 1, (-1, 0.2, 2)), Basis(2, LEVELS, 5)
+FIRST = hats(0, 5), hats(0, 17), Basis(0, LINE, 1, (-1, 0.2, 2)), Basis(2, LEVELS, 5)
 SECOND = hats(1, 2), hats(1, 13), Basis(3, LEVELS, 7), Basis(3, SCORES, 1, (0.3, -1, 0.5, 0, 1))
 TERMS = [(a,) for a in FIRST + SECOND] + [(a, b) for a in FIRST for b in SECOND]
 

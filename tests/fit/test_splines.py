@@ -125,8 +125,8 @@ def test_copies_and_wild_rows_are_no_evidence():
 def test_a_pair_without_main_effects_is_found_among_many_columns_without_trying_all(monkeypatch):
     tried, ranked = [], selection.ranked_pairs
     monkeypatch.setattr(selection, "ranked_pairs", lambda *each: tried.append(len(each[1])) or ranked(*each))
-    X = np.random.default_rng(0).normal(size=(3000, 200))
-    model = spline().fit(X, X[:, :50].sum(axis=1) + X[:, 120] * X[:, 170])
+    X = np.random.default_rng(0).normal(size=(3000, 201))
+    model = spline().fit(X[:, :200], X[:, :50].sum(axis=1) + X[:, 120] * X[:, 170] + X[:, 200] / 2)
     assert (120, 170) in pairs(model) and max(tried) <= 40 * 39 / 2
 
 

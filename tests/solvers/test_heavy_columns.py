@@ -38,10 +38,10 @@ def by_blocks(limit):
     return (Stage("primal", "block", limit),)
 
 
-def limit_block(monkeypatch, size, share=1.0, sharers=1):
+def limit_block(monkeypatch, size, share=1.0, sharers=1, stride=0):
     plan_block = planner.plan_block
     monkeypatch.setattr(
-        planner, "plan_block", lambda *each: replace(plan_block(*each), size=size, sharers=sharers)
+        planner, "plan_block", lambda *each: replace(plan_block(*each), size=size, sharers=sharers, stride=stride)
     )
     monkeypatch.setattr(design, "block_rows", lambda shape, _: (int(share * shape.n_rows), 1.0))
 
@@ -73,6 +73,28 @@ def test_the_optimum_is_reached_with_a_true_gap(settings, size, share, sharers, 
             X, y, model.coef_, model.intercept_, weights=weights, **terms(settings)
         )
         assert_certified(model, found, optimum, tol)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(1, 2), (20, 3), (30, 500)])
+@pytest.mark.parametrize("settings", [{}, {"C": 0}], ids=str)
+def test_a_held_sample_leads_to_the_optimum_with_a_true_gap(settings, size, stride, monkeypatch):
+    (X, y), weights = indicators(400), np.random.default_rng(1).choice([0, 0.5, 2], 400)
+    optimum = reference.madr_optimum(X.toarray(), y, weights=weights, **terms(settings))[2]
+    limit_block(monkeypatch, size, stride=stride)
+    for tol in (1e-2, 1e-4):
+        model = fit_planned(MADRRegressor(scale="none", tol=tol, **settings), X, y, weights, by_blocks)
+        found = reference.madr_objective(
+            X, y, model.coef_, model.intercept_, weights=weights, **terms(settings)
+        )
+        assert_certified(model, found, optimum, tol)
+
+
+def test_a_held_sample_saves_most_passes_of_a_small_block(monkeypatch):
+    (X, y), passes = indicators(40_000, (6, 10, 30)), []
+    for stride in (0, 4):
+        limit_block(monkeypatch, 50, stride=stride)
+        passes.append(fit_planned(MADRRegressor(C=1, scale="none"), X, y, stages=by_blocks).n_passes_)
+    assert 2 * passes[1] < passes[0]
 
 
 def test_the_block_saves_most_passes_on_indicators_and_the_planner_picks_it():

@@ -18,7 +18,9 @@ from .bases import Bases, Sampled
 LEAST_NOISE = 1e-10  # as a share of the target's variance
 # Penalties: as a share of a row's part in the trace of a term's Gram matrix, and of the whole trace.
 WEAKEST, STRONGEST = 1e-7, 1e3
+MOST_DEVIATION = 0.7  # of a term's prior, in the target's. With more, a few rows could throw its corners far
 FIRST_PENALTY = 100  # rows
+FEWEST_SWEEPS, MOST_SWEEPS, MOST_LINE_SWEEPS, LEAST_PROGRESS = 2, 8, 100, 0.01
 
 
 @dataclass(eq=False)
@@ -64,7 +66,7 @@ class Backfit:
         self.n_rows, self._located = float(weights.sum()), dict[Basis, tuple[Array, Array]]()
         self._lines = _Lines(lines, variables, weights)
         self.straight, self.terms = self._empty((), self._lines, self._lines.spectrum[:, None]), {}
-        self._start(y, 3)
+        self._start(y)
 
     terms: dict[Bases, Fitted]
 
@@ -75,7 +77,7 @@ class Backfit:
             replace(term, coef=np.zeros_like(term.coef)) for term in (self.straight, *self.terms.values())
         )
         other.terms = {term.bases: term for term in terms}
-        other._start(y, 2)
+        other._start(y)
         return max(other.variance - other.noise, 0.0)
 
     @property
@@ -108,7 +110,9 @@ class Backfit:
     def solve(self, term: Fitted, residuals: Array) -> Array:
         """Set the term's penalty and gain, and return the coefficients that go with them."""
         products = term.block.products(self.weights, residuals, term.coef)
-        limits = WEAKEST * term.trace / self.n_rows, STRONGEST * term.trace
+        least = self.noise / self.variance / MOST_DEVIATION**2 if term.bases else 0.0
+        least = max(least, WEAKEST * term.trace / self.n_rows)
+        limits = least, max(STRONGEST * term.trace, least)
         term.penalty, term.gain, coef = best_penalty(term.band, products, self.noise, term.penalty, *limits)
         return coef
 
@@ -124,7 +128,15 @@ class Backfit:
         term.block.subtract(-term.coef, self.residuals)
         del self.terms[term.bases]
 
-    def sweep(self) -> None:
+    def settle(self) -> None:
+        """Sweep until the noise falls slowly."""
+        for count in range(1, (MOST_SWEEPS if self.terms else MOST_LINE_SWEEPS) + 1):
+            before = self.noise
+            self._sweep()
+            if count >= FEWEST_SWEEPS and self.noise > (1 - LEAST_PROGRESS) * before:
+                break
+
+    def _sweep(self) -> None:
         self.residuals -= self.weights @ self.residuals / self.n_rows
         self._lines.noise = self.noise
         for term in [self.straight] * bool(self.lines) + list(self.terms.values()):
@@ -139,11 +151,10 @@ class Backfit:
         objective = float(self.weights @ self.residuals**2 + penalties)
         self.noise = max(objective / max(self.n_rows - 1, 1), LEAST_NOISE * self.variance)
 
-    def _start(self, y: Array, sweeps: int) -> None:
+    def _start(self, y: Array) -> None:
         self.residuals = y - self.weights @ y / self.n_rows
         self.noise = self.variance = float(self.weights @ self.residuals**2) / self.n_rows or 1.0
-        for _ in range(sweeps):
-            self.sweep()
+        self.settle()
 
     def _empty(self, bases: Bases, block: "Block | _Lines", band: Array) -> Fitted:
         trace = float(band[:, 0].sum()) or 1.0

@@ -21,7 +21,7 @@ LEAST_CURVE_GAIN, LEAST_PAIR_GAIN = 2.0, 3.0
 PRECEDENT = 1.5
 ENTRY_COST, CELL_COST = 1e-4, 2e-8  # of the squared error: what a non-zero and a feature must each save
 MOST_CELLS, CELLS_PER_ROW = 1 << 16, 4  # of a pair
-ROUNDS, TRIED_PAIRS, ADDED_TERMS, SWEEPS = 6, 24, 10, 2  # the last three in each round
+ROUNDS, TRIED_PAIRS, ADDED_TERMS = 6, 24, 10  # the last two in each round
 TERMS_PER_PAIR = 2  # on average, at most
 TAME_DEVIATIONS = 4.0
 
@@ -107,8 +107,7 @@ class Selector:
 
     def _settle(self) -> None:
         fit = self._fit
-        for _ in range(SWEEPS):
-            fit.sweep()
+        fit.settle()
         for term in [term for term in fit.terms.values() if term.gain <= self._price(term.bases) / 2]:
             fit.remove(term)
 
