@@ -50,11 +50,18 @@ class Race:
     folds: list[Array]  # the rows that each holds out; no row is in two
 
     @classmethod
-    def of(cls, estimator: "Estimator", dataset: Dataset, monitor: Monitor, rows: TrainingRows) -> "Race | None":
+    def of(
+        cls, estimator: "Estimator", dataset: Dataset, monitor: Monitor, rows: TrainingRows
+    ) -> "Race | None":
         """None if there are too few rows."""
-        seed, left = estimator._settings().features.seed, (1 - 3 * SAMPLE_MEMORY) * estimator._resources().memory
+        seed, left = (
+            estimator._settings().features.seed,
+            (1 - 3 * SAMPLE_MEMORY) * estimator._resources().memory,
+        )
         trial = copy.copy(estimator).set_params(coverage=None, checkpoint=None, warm_start=False)
-        trial.set_params(memory=max(int(left), SMALLEST_MEMORY), random_state=seed, tol=max(trial.tol, TRIAL_TOL))
+        trial.set_params(
+            memory=max(int(left), SMALLEST_MEMORY), random_state=seed, tol=max(trial.tol, TRIAL_TOL)
+        )
         sample = _sample(trial, dataset, monitor, rows)
         if len(sample.numbers) < FEWEST_ROWS:
             return None
@@ -66,7 +73,9 @@ class Race:
         if not blocks and (dataset.options.groups or dataset.options.time):
             blocks = Blocks.of_column(dataset, seed)
         numbers = (blocks.block_of(sample.numbers) if blocks else scramble(keys, seed + 9) % N_BLOCKS)[tame]
-        blocks = Blocks(numbers.take, np.bincount(numbers, minlength=N_BLOCKS), "rows", bool(blocks and blocks.in_time))
+        blocks = Blocks(
+            numbers.take, np.bincount(numbers, minlength=N_BLOCKS), "rows", bool(blocks and blocks.in_time)
+        )
         for fold in range(1 if blocks.in_time else N_FOLDS):
             if np.count_nonzero(blocks.counts) > 1:
                 blocks, held = blocks.split(HELD_SHARE / (1 - fold * HELD_SHARE))
@@ -86,10 +95,15 @@ class Race:
         """The places of the rows without wild values, and every row's key."""
         settings, dataset = self.estimator._settings(), self._dataset(self.rows, self.schema)
         settings = replace(settings, features=FeatureSettings(seed=settings.features.seed))
-        with TrainingRows(keyed=True).passes(dataset, dataset.resources, settings, lambda _: None) as (passes, *_):
-            screened = screen(passes, settings)
+        with TrainingRows(keyed=True).passes(dataset, dataset.resources, settings, lambda _: None) as (
+            passes,
+            *_,
+        ):
+            screened = screen(passes, settings, flexible=True)
             keys = screened.statistics.keys(settings.features.seed)
-            weights, found = (np.concatenate(list(screened.passes.map(each))) for each in (Chunk.row_weights, keys))
+            weights, found = (
+                np.concatenate(list(screened.passes.map(each))) for each in (Chunk.row_weights, keys)
+            )
         return np.flatnonzero(weights), found
 
     def _dataset(self, rows: Chunk, schema: Schema) -> Dataset:

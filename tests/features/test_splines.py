@@ -28,7 +28,10 @@ def products(bases, X):
 
 
 def features(splines, X):
-    lines = [(np.clip(X[:, [each.variable]], each.low, each.high) - each.centre) * each.scale for each in splines.lines]
+    lines = [
+        (np.clip(X[:, [each.variable]], each.low, each.high) - each.centre) * each.scale
+        for each in splines.lines
+    ]
     return np.hstack(lines + [term.scale * products(term.bases, X) for term in splines.terms])
 
 

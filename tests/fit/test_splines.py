@@ -26,10 +26,15 @@ def shops(n, seed=0):
     """Each shop's sales grow at its own rate, and are higher at weekends in proportion to its size."""
     random, fixed = np.random.default_rng(seed), np.random.default_rng(0)
     shop, day, price = random.integers(0, 20, n), random.integers(0, 700, n), random.uniform(1, 5, n)
-    date, (size, growth) = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D"), fixed.uniform(1, 5, (2, 20))
+    date, (size, growth) = (
+        pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D"),
+        fixed.uniform(1, 5, (2, 20)),
+    )
     y = size[shop] * (1 + (date.dayofweek > 4)) + growth[shop] * day / 700 + 4 / price
     gaps = random.random(n) < 0.05
-    frame = pd.DataFrame({"shop": [f"s{k}" for k in shop], "date": date, "price": np.where(gaps, np.nan, price)})
+    frame = pd.DataFrame(
+        {"shop": [f"s{k}" for k in shop], "date": date, "price": np.where(gaps, np.nan, price)}
+    )
     return frame, np.where(gaps, y - 4 / price, y) + 0.2 * random.normal(size=n)
 
 
@@ -46,7 +51,9 @@ def pairs(model):
     return {tuple(sorted(basis.variable for basis in term.bases)) for term in terms if len(term.bases) > 1}
 
 
-@pytest.mark.parametrize("parameters", [{}, {"C": 3.0, "lambda1": 0.0, "lambda2": 0.1}, {"C": 1.0, "scale": "none"}])
+@pytest.mark.parametrize(
+    "parameters", [{}, {"C": 3.0, "lambda1": 0.0, "lambda2": 0.1}, {"C": 1.0, "scale": "none"}]
+)
 def test_it_reaches_the_optimum_for_the_features_that_it_chose(parameters):
     X, y = curved(400)
     weights = np.random.default_rng(0).integers(1, 4, 400)
@@ -56,7 +63,12 @@ def test_it_reaches_the_optimum_for_the_features_that_it_chose(parameters):
     if parameters.get("scale") != "none":
         centre, mean = np.average(Z, 0, weights), np.average(y, weights=weights)
         unit = np.sqrt(np.average((y - mean) ** 2, weights=weights))
-        Z, y, coef, intercept = Z - centre, (y - mean) / unit, coef / unit, (intercept + coef @ centre - mean) / unit
+        Z, y, coef, intercept = (
+            Z - centre,
+            (y - mean) / unit,
+            coef / unit,
+            (intercept + coef @ centre - mean) / unit,
+        )
     loss = {"C": model.C_, "lambda1": model.lambda1_, "lambda2": model.lambda2_, "weights": weights}
     optimum = reference.madr_optimum(Z, y, **loss)[2]
     assert pairs(model) and model.converged_
@@ -133,7 +145,13 @@ def test_a_pair_without_main_effects_is_found_among_many_columns_without_trying_
 def test_interactions_limit_or_name_the_pairs():
     X = np.random.default_rng(0).normal(size=(2000, 4))
     y, frame = 2 * X[:, 0] * X[:, 1] + X[:, 2] * X[:, 3], pd.DataFrame(X, columns=list("abcd"))
-    for interactions, expected in (0, set()), (1, {(0, 1)}), ([], set()), ([("d", "c")], {(2, 3)}), ([[3, 2]], {(2, 3)}):
+    for interactions, expected in (
+        (0, set()),
+        (1, {(0, 1)}),
+        ([], set()),
+        ([("d", "c")], {(2, 3)}),
+        ([[3, 2]], {(2, 3)}),
+    ):
         assert pairs(spline(interactions=interactions).fit(frame, y)) == expected
     with pytest.raises(DataError, match="lacks the column 'e'"):
         spline(interactions=[("a", "e")]).fit(frame, y)

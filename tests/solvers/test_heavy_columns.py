@@ -41,7 +41,9 @@ def by_blocks(limit):
 def limit_block(monkeypatch, size, share=1.0, sharers=1, stride=0):
     plan_block = planner.plan_block
     monkeypatch.setattr(
-        planner, "plan_block", lambda *each: replace(plan_block(*each), size=size, sharers=sharers, stride=stride)
+        planner,
+        "plan_block",
+        lambda *each: replace(plan_block(*each), size=size, sharers=sharers, stride=stride),
     )
     monkeypatch.setattr(design, "block_rows", lambda shape, _: (int(share * shape.n_rows), 1.0))
 
