@@ -72,6 +72,8 @@ def show_kinds(model: Model) -> None:
         for kind, each in zip(options, kinds, strict=True):
             if "rmse" in each:
                 verdict = "chosen" if each is kinds[0] else ""
+                if again := each.get("rmse_of_two_folds"):
+                    verdict = f"{again:.6g} with a second fold{', chosen' if verdict else ''}"
                 rows.append((f"  {kind}", f"{each['rmse']:.6g}", counted(each["rows"], "row"), verdict))
             else:
                 rows.append((f"  {kind}", "-", "-", f"refused: {each['refused']}"))
