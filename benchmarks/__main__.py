@@ -18,6 +18,7 @@ PARTS = (
     "reads",
     *SWEEP,
     "tables",
+    "kinds",
     "stores",
     "sparse",
     "streaming",

@@ -16,7 +16,7 @@ from madr_stream.system.resources import Resources
 
 from .harness import MADR_STREAM, command, duration, header, row, seconds, timed, versus
 
-MEMORY, N_ROWS = "256MB", 5_000_000
+MEMORY, SPLINE_MEMORY, N_ROWS = "256MB", "512MB", 5_000_000
 # package, item, target, columns that give the answer away, dates, a column to partition by
 TABLES = {
     "flights": (
@@ -149,13 +149,16 @@ def commands(scratch, repeats=3):
     header("5 million flights", "madr-stream", "LightGBM", "speed-up", "peak MB", "LightGBM's")
     model, output, limit = scratch / "m.madr", scratch / "out.parquet", ("--memory", MEMORY)
     train = ["train", "--target", "arr_delay", "-o", model, *limit]
-    for words in (train, ["predict", model, "-o", output, *limit]):
-        path = scratch / "tiled.parquet"
-        ours, peak = command(*MADR_STREAM, *words, path, repeats=repeats, patience=10)
-        peer, peer_peak = command(
-            sys.executable, "-c", _PEER, words[0], path, scratch / "m.txt", output, repeats=1
-        )
-        row(words[0], *versus(ours, peer), round(peak), round(peer_peak))
+    path, spline = scratch / "tiled.parquet", ["--kernel", "spline", "--memory", SPLINE_MEMORY]
+    peers = {
+        job: command(sys.executable, "-c", _PEER, job, path, scratch / "m.txt", output, repeats=1)
+        for job in ("train", "predict")
+    }
+    for kind, more in ("linear", []), ("spline", spline):
+        for words in ([*train, *more], ["predict", model, "-o", output, *limit]):
+            ours, peak = command(*MADR_STREAM, *words, path, repeats=repeats, patience=15)
+            peer, peer_peak = peers[words[0]]
+            row(f"{words[0]}, {kind}", *versus(ours, peer), round(peak), round(peer_peak))
     ours, peak = command(*MADR_STREAM, *train, scratch / "ids.parquet", repeats=1)
     row("train, with 5 million distinct strings", duration(ours), "", "", round(peak), "")
 
