@@ -31,7 +31,9 @@ cdef extern from * nogil:
 
     static void on_bus_error(int number, siginfo_t *info, void *context) {
         Guard *guard = NULL;
-        if (info->si_code > 0) {  /* a fault, not a signal that was sent */
+        /* The code of a signal that was sent is at most 0 on Linux, but may be positive elsewhere. */
+        int is_fault = info->si_code > 0 && info->si_code != SI_USER && info->si_code != SI_QUEUE;
+        if (is_fault) {
             while (atomic_flag_test_and_set(&guards_lock)) {}
             guard = guards;
             while (guard && (size_t)((char *)info->si_addr - guard->address) >= guard->size)
@@ -46,7 +48,7 @@ cdef extern from * nogil:
         if (guard) return;
         if (earlier_action.sa_handler == SIG_DFL || earlier_action.sa_handler == SIG_IGN) {
             sigaction(SIGBUS, &earlier_action, NULL);
-            if (info->si_code <= 0) raise(SIGBUS);  /* a fault repeats by itself */
+            if (!is_fault) raise(SIGBUS);  /* a fault repeats by itself */
         } else if (earlier_action.sa_flags & SA_SIGINFO) {
             earlier_action.sa_sigaction(number, info, context);
         } else {

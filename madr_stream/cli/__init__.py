@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
 
 from ..errors import BudgetError, DataError, ParameterError
-from ..system.output import descriptor_of
+from ..system.calls import descriptor_of
 from ..system.urls import located
 from .console import Parser, complain
 
@@ -94,7 +94,8 @@ def _starting() -> Iterator[None]:
     gc.disable()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
     # Passes hold BLAS to one thread. Its others would only spin, and take cores from ours.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for name in ("OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):  # the second is for Apple's
+        os.environ.setdefault(name, "1")
     try:
         yield
     finally:

@@ -23,6 +23,7 @@ from ..solvers.dual.solver import DualState
 from ..solvers.primal.lbfgs import LbfgsState, Observation
 from ..solvers.primal.state import PrimalState, Trial
 from ..solvers.state import SolverState
+from ..system.calls import mapped
 from ..system.output import Path, open_output
 from ..system.resources import MB
 from ..system.urls import Url, located
@@ -157,7 +158,7 @@ class Checkpoint:
             try:
                 if file.read(len(FORMAT)) != FORMAT:
                     raise ValueError
-                header, contents = file.readline(), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                header, contents = file.readline(), mapped(file.fileno())
                 self._saved = json.loads(header, object_hook=partial(_decode, contents, file.tell()))
             except (ValueError, TypeError, KeyError):
                 raise ParameterError(

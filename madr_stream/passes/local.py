@@ -19,7 +19,8 @@ from ..errors import DataError
 from ..plan import costs, memory
 from ..plan.shape import Shape
 from ..system.blas import SINGLE_THREADED
-from ..system.resources import MB, SMALLEST_MEMORY, Resources, return_freed_memory
+from ..system.calls import return_freed_memory
+from ..system.resources import MB, SMALLEST_MEMORY, Resources
 from ..system.threads import in_parallel
 from .jobs import MapReduceJob, NotFinite, WindowJob
 from .rounds import spans_of

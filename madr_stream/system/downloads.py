@@ -11,6 +11,7 @@ from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any
 
+from .calls import write_at
 from .remote import Begun, Write, attempt, connect
 from .resources import MB
 from .temporary import ScratchFolder, scratch_space
@@ -103,9 +104,7 @@ class Download:
             if self.cancelled:
                 raise CancelledError
             with scratch_space():
-                done = 0
-                while done < len(data):
-                    done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+                write_at(descriptor, data, offset)
 
         def once() -> Any:
             if self.cancelled:

@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from ..errors import ParameterError
+from .calls import UNSUPPORTED, descriptor_of, sync
 from .temporary import ScratchFolder, temporary_folder
 from .urls import Url, located
 
 Path = str | os.PathLike[str]
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_MAX_LINKS = 40  # as in Linux's path resolution
 
 
 @contextmanager
@@ -93,26 +93,14 @@ def is_stream(path: Path) -> bool:
     return os.path.exists(path) and (not os.path.isfile(path) or descriptor_of(path) is not None)
 
 
-def descriptor_of(path: Path) -> int | None:
-    """N, if this is /dev/fd/N or a link to it, as /dev/stdout is."""
-    for _ in range(_MAX_LINKS):
-        if not os.path.islink(path):
-            break
-        folder, name = os.path.split(path)
-        if os.path.realpath(folder) == os.path.realpath("/dev/fd"):
-            return int(name)
-        path = os.path.join(folder, os.readlink(path))
-    return None
-
-
 def _sync(path: str) -> None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
     except OSError as error:
         # A folder may be write-only, and some file systems cannot sync one.
-        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+        if error.errno not in (errno.EACCES, *UNSUPPORTED):
             raise

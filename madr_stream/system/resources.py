@@ -1,15 +1,11 @@
 """The memory budget and the thread count."""
 
-import ctypes
 import math
-import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
 
 from ..errors import BudgetError, ParameterError
+from .calls import available_cores
 
 MB = 1 << 20
 SMALLEST_MEMORY = 16 * MB
@@ -61,30 +57,3 @@ def parse_size(size: str | float) -> int:
     if not found:
         raise ParameterError(f'memory must be a size such as "512MB" or "4GB", not {size!r}')
     return int(float(found[1]) * _UNITS[found[2] or ""])
-
-
-def available_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cores, cpu_quota()))
-
-
-@cache
-def cpu_quota(root: Path = Path("/")) -> float:
-    """The cores' worth of time that this process's control group, and those above it, allow."""
-    quotas, mount = [math.inf], root / "sys/fs/cgroup"
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # v1, v2
-            for group in [Path(path), *Path(path).parents] if "cpu" in (controllers or "cpu") else []:
-                with suppress(OSError, ValueError):  # no such file, or "max"
-                    folder = mount / controllers / group.relative_to("/")
-                    quota, period = " ".join((folder / name).read_text() for name in names).split()
-                    quotas.append(int(quota) / int(period))
-    return min(quota for quota in quotas if quota > 0)
-
-
-def return_freed_memory() -> None:
-    """glibc keeps freed blocks in a pool for each thread, where no other thread can use them."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

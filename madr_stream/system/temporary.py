@@ -1,7 +1,6 @@
 """Temporary files and folders."""
 
 import errno
-import fcntl
 import os
 import shutil
 import tempfile
@@ -10,7 +9,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
+from .calls import UNSUPPORTED, lock
+
+_NO_LOCKS = (errno.ENOLCK, *UNSUPPORTED)
 
 
 class ScratchFolder:
@@ -69,8 +70,8 @@ def temporary_folder(final: str, path: str) -> Iterator[str]:
 def _locked(folder: str) -> Iterator[None]:
     """Hold a folder's lock, which ends with the process. Only its holder may remove another's folder."""
     path = os.path.join(folder, "lock")
-    with open(path, "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not os.path.samestat(os.fstat(lock.fileno()), os.stat(path)):
+    with open(path, "ab") as file:
+        lock(file.fileno())
+        if not os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
             raise BlockingIOError  # the last holder removed the file that was opened
         yield

@@ -122,9 +122,9 @@ def test_the_handler_of_bus_errors_works_with_others(before, after, code):
 
 def test_mapped_files_hold_no_descriptors_and_may_be_deleted():
     names = [write(f"{number}.h5", X=X[number : number + 1], y=Y[:1]) for number in range(50)]
-    before = len(os.listdir("/proc/self/fd"))
+    before = len(os.listdir("/dev/fd"))
     with open_dataset(names) as dataset:
-        assert len(os.listdir("/proc/self/fd")) <= before
+        assert len(os.listdir("/dev/fd")) <= before
         for name in names:
             os.remove(name)
         assert_array_equal(read_all(dataset)[0], X[:50])

@@ -88,7 +88,7 @@ def test_mappings_that_grow_with_their_sources(numbered):
 def test_more_sources_than_descriptors():
     virtual([(np.s_[i, j : j + 2], X[i, j : j + 2], ALL) for i in range(60) for j in (0, 2)])
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 60, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 60, limits[1]))
     try:
         assert_array_equal(read("v.h5")[0], X)
     finally:

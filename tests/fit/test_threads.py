@@ -75,6 +75,7 @@ print(size("VmHWM") - before)
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("kind", "shape", "memory"),
     [("MADRRegressor", (200_000, 1_000_000), 512), ("PINSVR", (1_000_000, 20_000), 32)],

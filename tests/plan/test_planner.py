@@ -9,7 +9,8 @@ from madr_stream.errors import BudgetError
 from madr_stream.plan import costs, memory
 from madr_stream.plan.planner import make_plan
 from madr_stream.plan.shape import Shape
-from madr_stream.system.resources import Resources, cpu_quota
+from madr_stream.system.calls import cpu_quota
+from madr_stream.system.resources import Resources
 
 THREADS = (1, 2, 8, 64, 256)
 

@@ -108,7 +108,7 @@ def test_the_file_is_synced_before_the_rename_and_the_folder_after(tmp_path, mon
     assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
 
 
-@pytest.mark.parametrize("name", ["/dev/fd/{}", "/proc/self/fd/{}", "link"])
+@pytest.mark.parametrize("name", ["/dev/fd/{}", "link", *["/proc/self/fd/{}"] * (sys.platform == "linux")])
 @pytest.mark.parametrize("mode", ["ab", "wb"])
 def test_a_descriptor_is_written_from_its_position(tmp_path, monkeypatch, name, mode):
     monkeypatch.chdir(tmp_path)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ...errors import DataError
+from ...system.calls import read_at
 from ...system.urls import Url
 from ..source import ReadOptions, Schema
 from .stream import HEAD, PACKED, Stream
@@ -122,4 +123,4 @@ def _has_user_block(path: str) -> bool:
     """HDF5's own test, without the import: its signature may follow a block of 512, 1024... bytes."""
     with open(path, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
-        return any(os.pread(file.fileno(), 8, 1 << power) == _HDF5 for power in range(9, size.bit_length()))
+        return any(read_at(file.fileno(), 8, 1 << power) == _HDF5 for power in range(9, size.bit_length()))

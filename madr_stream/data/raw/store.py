@@ -1,7 +1,5 @@
 """Arrays that are written once, in any order: to memory while there is room, and then to a temporary file."""
 
-import errno
-import os
 import tempfile
 import threading
 import weakref
@@ -9,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...system.calls import read_into, write_at
 from ...system.resources import Resources
 from ...system.temporary import scratch_space
 from ..chunk import Array
@@ -47,8 +46,7 @@ class Store:
         if fits:
             return data.copy()
         with scratch_space():
-            if os.pwrite(self._file.fileno(), data.data, offset) < data.size:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            write_at(self._file.fileno(), data, offset)
         return offset
 
     def get(self, place: Place, dtype: np.dtype[Any], start: int, stop: int) -> Array:
@@ -56,7 +54,7 @@ class Store:
         if not isinstance(place, int):
             return place.view(dtype)[start:stop]
         out = np.empty(stop - start, dtype)
-        os.preadv(self._file.fileno(), [out.view(np.uint8).data], place + start * dtype.itemsize)
+        read_into(self._file.fileno(), out.view(np.uint8), place + start * dtype.itemsize)
         return out
 
     def __reduce__(self) -> tuple[Any, ...]:

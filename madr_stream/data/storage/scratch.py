@@ -1,9 +1,7 @@
 """State for each row: in memory if it fits, and otherwise in a temporary file."""
 
-import errno
 import math
 import mmap
-import os
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...system.calls import mapped, read_into, unmap_pages, write_at
 from ...system.resources import MB
 from ...system.temporary import scratch_space
 from ..chunk import Array
@@ -32,7 +31,7 @@ class RowState:
             # Claim the blocks now: a full disk behind a mapping would kill the process.
             while (left := size - self._file.tell()) > 0:
                 self._file.write(bytes(min(MB, left)))
-        self.array = np.ndarray(shape, dtype, mmap.mmap(self._file.fileno(), size))
+        self.array = np.ndarray(shape, dtype, mapped(self._file.fileno(), writable=True))
 
     @contextmanager
     def window(self, starts: list[int], counts: list[int]) -> Iterator[tuple[Array, list[int]]]:
@@ -46,17 +45,16 @@ class RowState:
         *places, total = accumulate(counts, initial=0)
         held, (stride, size) = np.empty((len(self.array), total), self.array.dtype), self.array.strides
         runs = [
-            ([held[number, place : place + count].view(np.uint8).data], number * stride + start * size)
+            (held[number, place : place + count].view(np.uint8), number * stride + start * size)
             for number in range(len(held))
             for start, place, count in zip(starts, places, counts, strict=True)
         ]
         for run in runs:
-            os.preadv(self._file.fileno(), *run)
+            read_into(self._file.fileno(), *run)
         yield held, places
         with scratch_space():
             for run in runs:
-                if os.pwritev(self._file.fileno(), *run) < len(run[0][0]):
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                write_at(self._file.fileno(), *run)
 
 
 def release(array: Any) -> None:
@@ -64,7 +62,7 @@ def release(array: Any) -> None:
     while isinstance(array, np.ndarray):
         array = array.base
     if isinstance(array, mmap.mmap):
-        array.madvise(mmap.MADV_DONTNEED)
+        unmap_pages(array)
 
 
 def copy_in_parts(source: Any, target: Any) -> None:

@@ -1,12 +1,12 @@
 """Rows written once, to memory while there is room and then to temporary files, and read as a source."""
 
-import mmap
 import tempfile
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ...system import calls
 from ...system.resources import MB
 from ...system.temporary import scratch_space
 from ..chunk import Array, Chunk
@@ -75,7 +75,7 @@ class Spool:
             written = self.finish("") if self.n_rows else None
             self.n_rows = self.n_values = 0
             self._types = types
-            self._parts = {part: _InMemory() if self._room > 0 else _OnDisk() for part in types}
+            self._parts = {part: _InMemory(self._room) if self._room > 0 else _OnDisk() for part in types}
             if "indptr" in types:
                 self._put("indptr", np.zeros(1))
             cuts = written.cuts(MB, MB) if written else []
@@ -114,15 +114,15 @@ class Spool:
 class _InMemory:
     """Bytes in a private mapping, which grows without being copied, and in huge pages once it is large."""
 
-    def __init__(self) -> None:
-        self._size, self._mapping = 0, mmap.mmap(-1, MB, mmap.MAP_PRIVATE)
+    def __init__(self, largest: int):
+        self._size, self._largest, self._mapping = 0, largest, calls.private_memory(MB)
 
     def write(self, array: Array) -> None:
         start, self._size = self._size, self._size + array.nbytes
         if self._size > len(self._mapping):
-            self._mapping.resize(-(-3 * self._size // (4 * MB)) * 2 * MB)
-            with suppress(OSError):  # a kernel without huge pages
-                self._mapping.madvise(mmap.MADV_HUGEPAGE)
+            self._mapping = calls.enlarged(
+                self._mapping, -(-3 * self._size // (4 * MB)) * 2 * MB, self._largest
+            )
         self.contents()[start:] = array.reshape(-1).view(np.uint8)
 
     def add(self, number: int, dtype: np.dtype[Any]) -> None:

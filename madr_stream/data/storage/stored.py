@@ -5,14 +5,13 @@ import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..._core.layout import copy_columns
 from ..._core.pages import Mapping, drop_pages, fetch_pages
+from ...system import calls
 from ...system.identity import WatchedFile
 from ...system.resources import MB
 from ..chunk import Array
@@ -117,8 +116,8 @@ class Mapped(InMemory):
     def prefetch(self, start: int, stop: int) -> None:
         if start < stop and not self._by_column and not self._huge:
             low, high = self._addresses(start, stop)
-            low -= low % mmap.PAGESIZE
-            fetch_pages(low, (high - 1 - low) // mmap.PAGESIZE * mmap.PAGESIZE)
+            low -= low % calls.PAGE
+            fetch_pages(low, (high - 1 - low) // calls.PAGE * calls.PAGE)
 
     def _addresses(self, start: int, stop: int) -> tuple[int, int]:
         first, last = self._first + start * self._step, self._first + (stop - 1) * self._step
@@ -212,17 +211,9 @@ def map_file(descriptor: int, file: WatchedFile | None = None) -> Array:
     """
     size = os.fstat(descriptor).st_size
     # Huge pages are quicker to map, but waste reads on a file that cannot stay in the page cache.
-    huge = _HUGE_PAGE < size < _machine_memory() // 4
+    huge = _HUGE_PAGE < size < calls.machine_memory(calls.ROOT) // 4
     mapping: Any = Mapping(descriptor, size, huge, file) if size else b""
     return np.frombuffer(mapping, np.uint8)
-
-
-@cache
-def _machine_memory() -> int:
-    total = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as container_limit:
-        return min(total, int(container_limit.read()))
-    return total
 
 
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

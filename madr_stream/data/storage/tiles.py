@@ -4,7 +4,6 @@ The chunks of HDF5 and Zarr are called tiles here. A band is the tiles that shar
 """
 
 import math
-import os
 import tempfile
 import threading
 import weakref
@@ -16,6 +15,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from ...system.calls import read_at
 from ...system.resources import Resources
 from ...system.temporary import scratch_space
 from ...system.threads import in_order
@@ -165,7 +165,7 @@ class Tiled(Stored):
         for corner in self._corners(start, stop):
             low, high = max(start, corner[0]), min(stop, corner[0] + self.block)
             place = self._place_in_file(corner) + (low - corner[0]) * row_bytes
-            data = os.pread(self._unpacked.fileno(), (high - low) * row_bytes, place)
+            data = read_at(self._unpacked.fileno(), (high - low) * row_bytes, place)
             rows = np.frombuffer(data, self.dtype).reshape(high - low, *self._tile_shape[1:])
             _place(out[low - start : high - start], rows, corner)
         return out

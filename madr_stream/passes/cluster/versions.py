@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ...system.calls import read_at
 from ...system.identity import FileIdentity, changed
 
 _SAMPLE_BYTES = 4096
@@ -29,7 +30,7 @@ def versions(paths: Iterable[str]) -> dict[str, Version]:
             with open(path, "rb", buffering=0) as file:
                 _, inode, size, modified_ns = FileIdentity.of(file.fileno())
                 places = 0, size // 2, max(0, size - _SAMPLE_BYTES)
-                sample = b"".join(os.pread(file.fileno(), _SAMPLE_BYTES, place) for place in places)
+                sample = b"".join(read_at(file.fileno(), _SAMPLE_BYTES, place) for place in places)
             found[path] = Version(socket.gethostname(), inode, size, modified_ns, zlib.crc32(sample))
         elif os.path.isdir(path):
             found[path] = _of_store(path)

@@ -73,6 +73,7 @@ class Sweeper(Broadcast):
         with self.records.window(starts, counts) as (held, places):
             for each, records in zip(self._functions, held, strict=False):
                 each.attach(records)
+            shrink = min(shrink, np.finfo(float).max)  # the compiled loops assume finite numbers
             yield Descent(function, width, loss.curvature, loss.above, loss.below, shrink), places
             for each in self._functions:
                 each.attach(np.zeros(1, RECORD))  # let go of the copy

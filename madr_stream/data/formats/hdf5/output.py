@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ....system.calls import reserve
 from ...chunk import Array
 
 Shapes = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
@@ -23,8 +24,7 @@ def array_writer(
     metadata = _SparseFile()
     places = _lay_out(metadata, shapes, annotate)
     with open(path, "wb") as file:
-        # A full disk shows at once, and writes to reserved blocks are faster.
-        os.posix_fallocate(file.fileno(), 0, metadata.size)
+        reserve(file.fileno(), metadata.size)
         for place, data in metadata.writes:
             file.seek(place)
             file.write(data)
