@@ -40,13 +40,15 @@ class IterativePath(RidgePath):
     def fit(self, penalty: float) -> Ridge:
         design, coefs, residuals = self._design, self._coefs, self._residuals
         residuals += (self._penalty - penalty) * coefs  # they are products - (G + penalty) coefs
-        self._penalty = penalty
+        first, self._penalty = not self._penalty, penalty
         self._inverse = 1.0 if design.falkon else 1 / (design.weight * design.variances + penalty)
         rough = bool(design.falkon and 10 * design.falkon.rounding_noise < CG_TOL * penalty)
         objectives = self._squares - dots(coefs, self._products) - dots(coefs, residuals)
         directions, last = np.zeros_like(coefs), np.full(len(coefs), np.inf)
+        # The first step is in a block's columns alone, as in `Lbfgs.coarse_step`.
+        coarse = first and design.heavy is not None and len(design.heavy.columns) < design.size
         for _ in range(MOST_CG_STEPS):
-            steps = self._preconditioned(residuals, penalty)
+            steps = self._preconditioned(residuals, penalty, coarse)
             sizes = dots(residuals, steps)
             directions *= (sizes / last)[:, None]
             directions += steps
@@ -58,7 +60,9 @@ class IterativePath(RidgePath):
             curved *= lengths[:, None]
             residuals -= curved
             objectives -= lengths * sizes
-            if np.mean(lengths * sizes / (np.abs(objectives) + 1e-300)) < CG_TOL:
+            if coarse:
+                coarse, last = False, np.full(len(coefs), np.inf)
+            elif np.mean(lengths * sizes / (np.abs(objectives) + 1e-300)) < CG_TOL:
                 break
         own = 0 if design.n_targets == 1 else slice(design.n_targets)
         mean_square = np.maximum(objectives[own] - penalty * dots(coefs[own], coefs[own]), 0) / design.weight
@@ -69,13 +73,13 @@ class IterativePath(RidgePath):
         leverage = float(1 - unexplained.mean() / self._design.weight)
         return Ridge(penalty, lambda: coef, self._generalised(mean_square, leverage), leverage)
 
-    def _preconditioned(self, vectors: Array, penalty: float) -> Array:
+    def _preconditioned(self, vectors: Array, penalty: float, coarse: bool) -> Array:
         design = self._design
         if design.falkon:
             return (
                 np.array([design.falkon.solve(each, design.weight / penalty) for each in vectors]) / penalty
             )
-        steps = vectors * self._inverse
+        steps = vectors * (0.0 if coarse else self._inverse)
         if heavy := design.heavy:
             for step, vector in zip(steps, vectors, strict=True):
                 step[heavy.columns] = heavy.solve(vector[heavy.columns], design.weight / penalty) / penalty
