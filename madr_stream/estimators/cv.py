@@ -11,18 +11,20 @@ import numpy as np
 from ..data import Dataset
 from ..errors import ConvergenceWarning, ParameterError
 from ..fit.settings import FeatureSettings
+from ..model.targets import require_one_target
 from ..plan.planner import Plan
 from ..progress import Monitor
 from ..search.folds import FOLD_KINDS, MOST_FOLDS, Fold, listed_folds, make_folds
 from ..search.grid import MOST_EXTENSIONS, Setting, beyond_edges, default_grid, expand_grid
 from ..search.splines import SPLINE_MIXES
 from ..search.splits import Blocks
+from ..search.targets import with_own_strengths
 from ..search.validation import Validation
 from .base import Estimator
 from .kinds import compare_kinds
 from .madr import MADRRegressor
 from .parameters import COUNT, Rule, one_of, parameter, public
-from .search_rows import SearchRows
+from .search_rows import SearchOfTargets, SearchRows
 from .training_rows import ALL_ROWS, TrainingRows
 
 # scikit-learn's name of a score: the metric, and the sign that makes higher better.
@@ -72,7 +74,8 @@ class MADRRegressorCV(MADRRegressor, _Search):
     """MADRRegressor with the best setting of a grid, whose fits all share their passes over the data.
 
     A parameter that the grid does not name keeps the value given here. After `fit` it predicts as
-    `best_estimator_`, which is also what `save` writes.
+    `best_estimator_`, which is also what `save` writes. Several targets get the setting with the best mean
+    score. The default grid then has `strength="auto"`, so that each has its own strength.
 
     Attributes
     ----------
@@ -152,6 +155,10 @@ class MADRRegressorCV(MADRRegressor, _Search):
         folds = self._make_folds(dataset.n_rows, seed, blocks)
         dealt = not blocks and self.folds == "hash" and (COUNT.accepts(self.cv) or isinstance(self.cv, str))
 
+        for setting in grid or [{}]:
+            MADRRegressor(**common).set_params(**setting)._require_suits(dataset.n_targets)
+        if not folds:
+            require_one_target(dataset.n_targets, 'cv="loo"', "give a number of folds")
         kinds: tuple[dict[str, Any], ...] = ()
         if any((common | setting)["kernel"] == "auto" for setting in grid or [{}]):
             raced = replace(rows, blocks=blocks or self._runs(dataset))
@@ -173,7 +180,7 @@ class MADRRegressorCV(MADRRegressor, _Search):
         dataset.reuse()
         monitor.begin(dataset.n_rows)
         with ExitStack() as exits:
-            searched = SearchRows(
+            searched = (SearchRows if dataset.n_targets == 1 else SearchOfTargets)(
                 dataset, self._resources(), rows, own, features, dealt, monitor.rows_done, exits
             )
             if not folds and (cause := _against_leave_one_out(searched.screened.grouped, features)):
@@ -188,6 +195,10 @@ class MADRRegressorCV(MADRRegressor, _Search):
                     )
                 else:
                     whole = default_grid(passes, features[0], statistics, self.gamma is not None)
+                if dataset.n_targets > 1 and not any(
+                    self._is_given(name, fixed) for name in (*self._USUAL, "strength")
+                ):
+                    whole = with_own_strengths(whole)
                 grid = self._default_grid(whole, fixed)
             validation, (metric, _) = validate(grid), SCORINGS[self.scoring]
             for _ in range(MOST_EXTENSIONS if self.param_grid is None else 0):

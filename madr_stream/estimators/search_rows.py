@@ -16,12 +16,16 @@ import numpy as np
 from ..data import Chunk, Dataset, Schema
 from ..data.chunk import Array
 from ..fit.calibration import HoldOut
+from ..fit.groups import Group, in_groups
 from ..fit.screening import Screened, screen
 from ..fit.settings import FeatureSettings, FitSettings
 from ..model.model import LogLink
 from ..passes.jobs import Broadcast, selected
 from ..passes.local import OnRows, Passes
+from ..plan.planner import make_plan
+from ..plan.targets import targets_in_group
 from ..search.folds import Fold
+from ..search.scores import METRICS
 from ..search.splines import SplineSearch
 from ..search.validation import OnFits, Validation, cross_validate, leave_one_out_validate
 from ..system.resources import Resources
@@ -66,6 +70,7 @@ class SearchRows:
         dealt: bool,
         on_rows: OnRows,
         exits: ExitStack,
+        group: Group | None = None,
     ):
         # Rows that are set aside for the levels' effects would give a fold its own groups, or its future.
         self._rows, self._is_table = replace(rows, effects=dealt), dataset.schema.encoder is not None
@@ -73,7 +78,8 @@ class SearchRows:
         self._first, *others = sorted(forms, key=lambda form: (form.compact, form.keyed), reverse=True)
 
         def opened(form: TrainingRows) -> tuple[Passes, Schema]:
-            return exits.enter_context(form.passes(dataset, resources, settings, on_rows, True))[:2]
+            passes, schema, _ = exits.enter_context(form.passes(dataset, resources, settings, on_rows, True))
+            return group.view(passes) if group else passes, schema
 
         passes, schema = opened(self._first)
         seed, coverage = settings.features.seed, settings.coverage
@@ -125,6 +131,47 @@ class SearchRows:
 
     def _form(self, kernel: str) -> TrainingRows:
         return self._rows.for_kernel(kernel) if self._is_table else self._rows
+
+
+class SearchOfTargets(SearchRows):
+    """Each group of targets has rows of its own. The first stands for all where a grid is laid out."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        resources: Resources,
+        rows: TrainingRows,
+        settings: FitSettings,
+        features: Sequence[FeatureSettings],
+        *others: Any,
+    ):
+        def rows_of(group: Group) -> SearchRows:
+            found = SearchRows(dataset, resources, rows, settings, features, *others, group)  # type: ignore[call-arg]
+            if not self._groups:
+                vars(self).update(vars(found))
+            del found.screened  # for its sample's memory
+            return found
+
+        self._groups: list[tuple[float, SearchRows]] = []
+        with rows.passes(dataset, resources, settings, lambda _: None, True) as (passes, schema, _):
+            shapes = [each.shape(passes.shape) for each in set(features)]
+            plans = (make_plan(shape, settings.losses, settings.solver, resources) for shape in shapes)
+            most = min(
+                targets_in_group(shape, resources, plan) for shape, plan in zip(shapes, plans, strict=True)
+            )
+            for group, found in in_groups(passes, schema, most, rows_of):
+                self._groups.append((len(group.numbers) / dataset.n_targets, found))
+
+    def validate(
+        self, candidates: Sequence[FitSettings], folds: Sequence[Fold], on_fits: OnFits
+    ) -> Validation:
+        """The scores are means over the targets."""
+        found = [
+            (share, rows.validate(candidates, folds, lambda count, share=share: on_fits(count * share)))  # type: ignore[misc]
+            for share, rows in self._groups
+        ]
+        scores = {name: reduce(add, (share * each.scores[name] for share, each in found)) for name in METRICS}
+        return Validation(scores, np.logical_and.reduce([each.finished for _, each in found]))
 
 
 def _table_of(passes: Passes) -> _RowTable:

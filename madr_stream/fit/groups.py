@@ -23,8 +23,12 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Group:
     numbers: Array
-    passes: Passes
     n_lacking: int  # rows that other targets have, and these do not
+
+    def view(self, passes: Passes) -> Passes:
+        """From passes with all the targets. A row without weight may have gaps in any group."""
+        passes = _of_targets(passes, self.numbers)
+        return passes.viewed(_complete) if passes.dataset.may_lack_targets else passes
 
 
 def in_groups(
@@ -39,9 +43,7 @@ def in_groups(
     waiting = deque(part for each in alike for part in np.array_split(each, -(-len(each) // most)))
     while waiting:
         numbers = waiting.popleft()
-        group = Group(numbers, _of_targets(passes, numbers), int(lacking[numbers[0]]))
-        if passes.dataset.may_lack_targets:  # a row without weight may have gaps, whatever the pattern
-            group = replace(group, passes=group.passes.viewed(_complete))
+        group = Group(numbers, int(lacking[numbers[0]]))
         try:
             result = work(group)
         except TargetsDiffer as found:

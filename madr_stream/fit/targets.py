@@ -63,7 +63,11 @@ def fit_targets(
             return of_target(start, int(group.numbers[number]))
 
         return fit_group(
-            group.passes, start_of=start and start_of, on_wild=note, shared=kernel, n_lacking=group.n_lacking
+            group.view(passes),
+            start_of=start and start_of,
+            on_wild=note,
+            shared=kernel,
+            n_lacking=group.n_lacking,
         )
 
     model = joined([(group.numbers, each) for group, each in in_groups(passes, schema, most, fit)])
