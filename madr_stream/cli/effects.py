@@ -16,7 +16,9 @@ from .report import show_table
 def effect_facts(model: Model, top: int) -> dict[str, Any]:
     return {
         "importances": _ranked_columns(model, top),
-        "coefficients": _largest_coefficients(model, top) if model.is_linear else None,
+        "coefficients": _largest_coefficients(model, top)
+        if model.is_linear and not model.by_target
+        else None,
         "effects": _ranked_effects(model, top) if model.splines else None,
     }
 
@@ -84,7 +86,11 @@ def _ranked_columns(model: Model, top: int) -> list[dict[str, Any]]:
         details = np.divide(1, slopes, out=np.full(len(slopes), np.nan), where=has_width)
 
     def detail(j: int) -> float | None:
-        if model.splines or (schema.encoder and schema.encoder.columns[j].kind != NUMBER):
+        if (
+            model.splines
+            or (model.by_target and not kernel)
+            or (schema.encoder and schema.encoder.columns[j].kind != NUMBER)
+        ):
             return None
         value = float(details[np.argmax(owners == j)])
         return None if np.isnan(value) else value

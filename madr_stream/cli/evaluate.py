@@ -11,7 +11,7 @@ from .files import check_plot_output, reading
 from .fit_report import describe_band
 from .options import Arguments, add_data, add_json, add_plot
 from .report import counted, data_facts, data_lines, show
-from .targets import show_targets
+from .targets import SCORES, show_targets
 
 
 def add_arguments(parser: Parser) -> None:
@@ -54,7 +54,7 @@ def run(arguments: Arguments) -> None:
     ]
     show(arguments.json, facts | scores, [*data_lines(dataset), *means, band])
     if not arguments.json:
-        show_targets(scores.get("targets", {}), ("rmse", "mae", "bias", "r2", "coverage", "mean_width"))
+        show_targets(scores.get("targets", {}), SCORES)
     if histograms:
         title = f"{counted(facts['rows'], 'row')}: RMSE {scores['rmse']:.4g}, R² {scores['r2']:.3f}"
         title += f", {scores['coverage']:.1%} within the interval"

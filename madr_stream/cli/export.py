@@ -4,7 +4,7 @@ import os
 import shlex
 from dataclasses import asdict
 
-from ..data.columns.matching import split_names
+from ..data.columns.matching import ColumnFinder, split_names
 from ..data.columns.positions import column_names
 from ..data.source import listing
 from ..errors import ParameterError
@@ -12,6 +12,7 @@ from ..model.export import export_model
 from ..model.file import read_model
 from ..model.model import Model
 from ..model.sql import DIALECTS, to_sql
+from ..model.targets import of_target, require_one_target, target_names
 from ..system.output import open_output
 from .console import Parser
 from .options import Arguments, add_json
@@ -32,6 +33,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--keep", action="append", default=[], metavar="NAME", help="columns that the SQL copies: a,b,c"
     )
+    parser.add_argument("--target", metavar="NAME", help="which of a model's several targets to write")
     add_json(parser)
 
 
@@ -45,7 +47,7 @@ def run(arguments: Arguments) -> None:
         raise ParameterError(
             f"export writes SQL, LIBLINEAR or LIBSVM text, not {suffix}; use an ending such as .sql or .model"
         )
-    model = read_model(arguments.model)
+    model = _one_target(read_model(arguments.model), arguments)
     is_sql = suffix == ".sql" or bool(arguments.dialect)
     if arguments.format == "sql" or (is_sql and not arguments.format):
         return _export_sql(model, arguments)
@@ -66,6 +68,20 @@ def run(arguments: Arguments) -> None:
         "use": use,
     }
     show(arguments.json, {"output": path, **asdict(exported), "feature_names": names}, lines.items())
+
+
+def _one_target(model: Model, arguments: Arguments) -> Model:
+    names = target_names(model.schema, model.n_targets)
+    if arguments.target is None:
+        require_one_target(model.n_targets, "export", f"choose with --target among {listing(names)}")
+        return model
+    if model.n_targets == 1:
+        raise ParameterError(
+            f"--target is for a model of several, and {arguments.model} has one; leave it out"
+        )
+    return of_target(
+        model, ColumnFinder(f"{arguments.model}, among its targets,", names).one(arguments.target)
+    )
 
 
 def _export_sql(model: Model, arguments: Arguments) -> None:

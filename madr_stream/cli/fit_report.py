@@ -8,6 +8,7 @@ from ..features.variables import variables_of
 from ..model.model import Model
 from .options import flag
 from .report import Lines, counted, figure, show_table
+from .targets import target_facts
 
 
 def fit_facts(model: Model) -> dict[str, Any]:
@@ -19,6 +20,7 @@ def fit_facts(model: Model) -> dict[str, Any]:
         "splines": _spline_form(model),
         "kinds": model.summary.kinds or None,
     }
+    summary |= {"targets": target_facts(model)} if model.by_target else {}
     return {"kind": model.kind, "solver": model.parameters["solver"], **summary}
 
 
@@ -39,7 +41,7 @@ def fit_lines(model: Model) -> Lines:
             if counts[name]
         ]
         yield "splines", f"{', '.join(parts)}, in {counted(counts['features'], 'feature')}"
-    if summary.chosen:
+    if summary.chosen and not model.by_target:
         weights = " ".join(f"{name}={figure(value)}" for name, value in summary.chosen.items())
         given = all(
             settings.get(name) == value for name, value in summary.chosen.items() if name != "outliers"
@@ -51,10 +53,13 @@ def fit_lines(model: Model) -> Lines:
             "fitted to",
             f"log(target{shift}), with a factor of {link.factor:.4g} so that predictions add up",
         )
-    yield "objective", summary.objective
+    yield "objective", None if model.by_target else summary.objective
     if summary.duality_gap is not None:
         verdict = "certified within" if summary.converged else "NOT within"
-        yield "duality gap", f"{summary.duality_gap:.2g}, {verdict} tol {settings['tol']:g}"
+        yield (
+            "duality gap",
+            f"{'at most ' * bool(model.by_target)}{summary.duality_gap:.2g}, {verdict} tol {settings['tol']:g}",
+        )
     yield "epsilon", None if model.kind == "tpisvr" else summary.epsilon
     yield "intervals", describe_band(model)
 
@@ -111,7 +116,10 @@ def holdout_lines(scores: dict[str, Any] | None, options: ReadOptions) -> Lines:
         which = f"the latest by {options.time!r}" if options.time else which
         yield "held out", f"{counted(scores['rows'], 'row')}, {which}"
         errors = f"RMSE {scores['rmse']:.6g}, MAE {scores['mae']:.6g}, R2 {scores['r2']:.4f}"
-        yield "holdout", f"{errors}, {scores['coverage']:.1%} within the intervals"
+        yield (
+            "holdout means" if "targets" in scores else "holdout",
+            f"{errors}, {scores['coverage']:.1%} within the intervals",
+        )
 
 
 def describe_band(model: Model) -> str:

@@ -10,6 +10,7 @@ from ..data.source import ReadOptions, listing
 from ..errors import ParameterError
 from ..model.file import is_model_file, read_model
 from ..model.model import Model
+from ..model.targets import require_one_target
 from ..system.urls import Url, fetched
 from .columns import column_facts, show_columns
 from .console import Parser, printable
@@ -17,7 +18,8 @@ from .effects import column_labels, effect_facts, show_effects
 from .files import check_plot_output, reading
 from .fit_report import fit_facts, fit_lines, show_kinds
 from .options import Arguments, add_data, add_json, add_plot, count, flag
-from .report import Lines, counted, figure, file_names, show, why_no_target
+from .report import Lines, counted, describe_targets, figure, file_names, show, why_no_target
+from .targets import show_fits
 
 DEFAULT_TOP = 10
 
@@ -46,6 +48,8 @@ def run(arguments: Arguments) -> None:
             raise ParameterError(f"{flag(name)} is for reading data, and {path} is a model; leave it out")
     check_plot_output(arguments)
     model = read_model(path)
+    if arguments.plot:
+        require_one_target(model.n_targets, "--plot", "leave it out")
     _describe_model(model, arguments)
 
 
@@ -69,7 +73,9 @@ def _describe_data(arguments: Arguments) -> None:
         "dataset": facts["dataset"],
         "columns": facts["feature_names"] and listing(facts["feature_names"], show=str),
         "first index": None if base is None else int(not base),
-        "target": facts["target"] if dataset.has_target else f"none; {why_no_target(dataset)}",
+        "target": describe_targets(dataset.schema, dataset.n_targets)
+        if dataset.has_target
+        else f"none; {why_no_target(dataset)}",
         "weights": facts["weights"],
         "layout": facts["layout"],
         "read": facts["read"],
@@ -93,12 +99,13 @@ def _describe_model(model: Model, arguments: Arguments) -> None:
         "parameters": model.parameters,
         "landmarks": kernel and kernel.landmarks.n_rows,
         "gamma": kernel and np.asarray(kernel.gamma).tolist(),
-        "intercept": model.prediction.intercept,
+        "intercept": None if model.by_target else model.prediction.intercept,
         **effect_facts(model, top),
     }
     show(arguments.json, facts, _model_lines(model, arguments.data[0]))
     if not arguments.json:
         show_kinds(model)
+        show_fits(model, top)
         show_columns(schema, model.splines)
         show_effects(model, facts)
     if arguments.plot:
@@ -126,9 +133,9 @@ def _model_lines(model: Model, path: str) -> Lines:
     )
     yield "trained on", f"{counted(model.summary.rows, 'row')}, {width}"
     yield "skipped", counted(model.summary.skipped, "row") if model.summary.skipped else None
-    yield "target", schema.target
+    yield "target", describe_targets(schema, model.n_targets)
     yield "separator", schema.sep and repr(schema.sep)
     yield "settings", " ".join(settings)
     yield from fit_lines(model)
     yield "gamma", kernel and (kernel.gamma, "one for each column", "a full matrix")[np.ndim(kernel.gamma)]
-    yield "intercept", None if model.splines else model.prediction.intercept
+    yield "intercept", None if model.splines or model.by_target else model.prediction.intercept

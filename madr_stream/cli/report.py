@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..data import Dataset
+from ..data import Dataset, Schema
 from ..data.encoding.encoder import CATEGORY, UNUSED, Encoder
 from ..data.source import listing
 from ..progress import Monitor, ProgressBar
@@ -54,6 +54,14 @@ def why_no_target(dataset: Dataset) -> str:
     )
 
 
+def describe_targets(schema: Schema, count: int) -> str | None:
+    if count == 1:
+        return schema.target
+    place = schema.target if schema.target != ",".join(schema.targets) else None
+    names = f": {listing(schema.targets, show=str)}" * bool(schema.targets)
+    return counted(count, "target") + f" in {place}" * bool(place) + names
+
+
 def data_facts(dataset: Dataset) -> dict[str, Any]:
     """For a data set that has been read to its end. `rows` leaves out those that were dropped."""
     return {
@@ -97,7 +105,7 @@ def data_lines(dataset: Dataset, fitting: bool = False) -> Lines:
         yield "dropped", f"{counted(dataset.n_dropped, 'row')} with missing values{dataset.blame()}"
     if dataset.n_skipped:
         yield "skipped", counted(dataset.n_skipped, "empty row")
-    yield "target", dataset.schema.target if dataset.has_target else None
+    yield "target", describe_targets(dataset.schema, dataset.n_targets) if dataset.has_target else None
     yield "weights", dataset.schema.weights if any(each.has_weights for each in dataset.sources) else None
 
 

@@ -5,21 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Schema
-from ..data.source import listing
 from ..model.model import Model
 from ..model.targets import loss_weights, target_names
-from .report import counted, show_table
+from .report import show_table
 
 SHOWN = 10
-
-
-def describe_targets(schema: Schema, count: int) -> str | None:
-    if count == 1:
-        return schema.target
-    names = listing(schema.targets, SHOWN, str) if schema.targets else None
-    place = schema.target if schema.target != ",".join(schema.targets) else None
-    return counted(count, "target") + f" in {place}" * bool(place) + f": {names}" * bool(names)
+SCORES = ("rmse", "mae", "bias", "r2", "coverage", "mean_width")
 
 
 def target_facts(model: Model) -> dict[str, dict[str, Any]]:
@@ -36,13 +27,15 @@ def target_facts(model: Model) -> dict[str, dict[str, Any]]:
     }
 
 
-def show_targets(
-    facts: Mapping[str, Mapping[str, Any]], columns: tuple[str, ...] = (), most: int = SHOWN
-) -> None:
-    """The first few, with these of their figures or with all."""
+def show_fits(model: Model, most: int = SHOWN) -> None:
+    gap = ["duality_gap"] * ("duality_gap" in model.by_target)
+    show_targets(target_facts(model), (*loss_weights(model), "epsilon", *gap, "passes", "skipped"), most)
+
+
+def show_targets(facts: Mapping[str, Mapping[str, Any]], columns: tuple[str, ...], most: int = SHOWN) -> None:
+    """These figures of the first few, if there are any."""
     if not facts:
         return
-    columns = columns or tuple(next(iter(facts.values())))
     print()
     rows = [[name, *(each[column] for column in columns)] for name, each in list(facts.items())[:most]]
     show_table([["target", *(column.replace("_", " ") for column in columns)], *rows])

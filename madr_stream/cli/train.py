@@ -18,6 +18,7 @@ from .fit_report import fit_facts, fit_lines, holdout_lines, show_kinds
 from .model_options import add_parameters, chosen_parameters
 from .options import Arguments, add_data, add_json, add_plot, add_splits
 from .report import counted, data_facts, data_lines, show
+from .targets import SCORES, show_fits, show_targets
 
 _TIP = "--kernel auto also tries curves, pairs of columns and kernels, and keeps the most accurate"
 
@@ -67,7 +68,12 @@ def save_and_report(
     facts = {**data_facts(dataset), **fit_facts(model), "seconds": seconds, "model": arguments.output, **more}
     facts |= column_facts(model.schema, model.splines) | ({"holdout": holdout} if holdout else {})
     facts["rows"], n_wild = model.summary.rows, model.summary.skipped - dataset.n_dropped
-    skipped = "skipped", f"{counted(n_wild, 'row')} with wild values" if n_wild else None
+    cause = (
+        "at most for a target, where it is missing or a value is wild"
+        if model.by_target
+        else "with wild values"
+    )
+    skipped = "skipped", f"{counted(n_wild, 'row')} {cause}" if n_wild else None
     is_default = not ("kernel" in arguments or "grid" in arguments) and model.n_targets == 1
     tip = _TIP if is_default else None
     ending = ("time", f"{seconds:.2f} s"), ("model", arguments.output), ("tip", tip)
@@ -75,3 +81,5 @@ def save_and_report(
     show(arguments.json, facts, [*lines, *holdout_lines(holdout, dataset.options), *ending])
     if not arguments.json:
         show_kinds(model)
+        show_fits(model)
+        show_targets((holdout or {}).get("targets", {}), SCORES)

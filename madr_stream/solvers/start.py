@@ -31,7 +31,7 @@ def first_guess(problem: Problem) -> Array:
 
     residuals, widths = problem.on_sample(theta)
     weights = design.sample_weights
-    # With a Gram matrix of all rows, which several targets can afford, it is the intercept that is furthest off.
+    # With a Gram matrix of all rows, which several targets can afford, the intercept is furthest off.
     centred = design.shape.n_targets > 1 and design.gram_is_exact
     if centred:
         residuals -= weights @ residuals / design.weight
