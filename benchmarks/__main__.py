@@ -23,6 +23,7 @@ PARTS = (
     "sparse",
     "streaming",
     "tuning",
+    "targets",
     "cluster",
 )
 

@@ -55,10 +55,11 @@ def fit_lines(model: Model) -> Lines:
         )
     yield "objective", None if model.by_target else summary.objective
     if summary.duality_gap is not None:
+        bound = "at most " * bool(model.by_target)
         verdict = "certified within" if summary.converged else "NOT within"
         yield (
             "duality gap",
-            f"{'at most ' * bool(model.by_target)}{summary.duality_gap:.2g}, {verdict} tol {settings['tol']:g}",
+            f"{bound}{summary.duality_gap:.2g}, {verdict} tol {settings['tol']:g}",
         )
     yield "epsilon", None if model.kind == "tpisvr" else summary.epsilon
     yield "intervals", describe_band(model)

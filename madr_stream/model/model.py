@@ -181,7 +181,9 @@ class Model:
             )
         # A kernel can turn infinity into a finite number; a sum cannot.
         inputs = 0 if self.is_linear else chunk.values.sum(dtype=float)
-        if not math.isfinite((products[0, 0] if chunk.n_rows == 1 else products[0].sum()) + inputs):
+        if not math.isfinite(
+            (products[0, 0] if chunk.n_rows == 1 and not self.by_target else products[0].sum()) + inputs
+        ):
             raise NotFinite
         remaining = iter(products)
         return [

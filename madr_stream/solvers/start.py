@@ -20,7 +20,8 @@ def first_guess(problem: Problem) -> Array:
         negative_gradient[:-1] += variance_weight / (design.gram.weight or 1) * design.gram.cross
     if falkon := design.falkon:
         coef = falkon.ridge(
-            design.scaling.scaled_target(falkon.rows), loss.curvature or hinges / design.weight
+            design.scaling.scaled_target(falkon.rows.with_targets([design.number])),
+            loss.curvature or hinges / design.weight,
         )
         theta[problem.function] = np.append(coef, design.y_mean - design.mean[:-1] @ coef)
     else:

@@ -42,7 +42,9 @@ def write(kind, path):
     return (None, ["y0", "y1", "y2"]) if kind == "h5" else (NAMES, NAMES)
 
 
-@pytest.mark.parametrize("kind", ["csv", "bare.csv", "parquet", "feather", "h5", "vectors.h5", "h5ad", "frame.h5ad"])
+@pytest.mark.parametrize(
+    "kind", ["csv", "bare.csv", "parquet", "feather", "h5", "vectors.h5", "h5ad", "frame.h5ad"]
+)
 def test_files(kind, tmp_path, expected):
     target, names = write(kind, path := tmp_path / f"data.{kind}")
     with open_dataset(path, target=target) as data:
@@ -72,17 +74,22 @@ def test_objects(kind, expected):
 
 @pytest.mark.parametrize("settings", [{}, {"kernel": "rbf", "gamma": "scale", "n_components": 40}], ids=str)
 def test_a_raw_table_and_all_that_a_model_gives(settings, tmp_path):
-    table = FRAME.assign(city=np.resize(list("abc"), 200), up=FRAME.up + FRAME.up.std() * np.resize([0, 3, 9], 200))
+    table = FRAME.assign(
+        city=np.resize(list("abc"), 200), up=FRAME.up + FRAME.up.std() * np.resize([0, 3, 9], 200)
+    )
     table.to_csv(path := tmp_path / "table.csv", index=False)
     columns = table.drop(columns=NAMES)
     with open_dataset(path, target="up,down,left") as data:
         model = MADRRegressor(C=1, coverage=0.8, **settings).fit(data)
     alone = MADRRegressor(C=1, coverage=0.8, **settings).fit(columns, table.up)
-    assert model.evaluate(path)["targets"]["up"] == pytest.approx(alone.evaluate(columns, table.up), rel=0.05, abs=0.01)
+    ours, own = model.evaluate(path)["targets"]["up"], alone.evaluate(columns, table.up)
+    assert all(ours[name] == pytest.approx(own[name], rel=0.03) for name in ("rmse", "mae", "mean_width"))
     bands = model.predict_interval(path)
     assert bands.shape == (200, 3, 2) and model.feature_importances_.shape == (4,)
     assert model.predict(columns.iloc[0].to_dict()) == pytest.approx(model.predict(path)[:1])
-    np.testing.assert_allclose(np.concatenate(list(model.predict_chunks([columns[:0], columns], True))), bands)
+    np.testing.assert_allclose(
+        np.concatenate(list(model.predict_chunks([columns[:0], columns], True))), bands
+    )
     model.save(tmp_path / "model.madr")
     for copy in (load_model(tmp_path / "model.madr"), pickle.loads(pickle.dumps(model))):
         assert (copy.predict_interval(path) == bands).all() and copy.target_names_.tolist() == NAMES
@@ -126,7 +133,9 @@ def test_a_search_scores_as_scikit_learn_does():
     grid, folds = {"C": [0, 1], "strength": [0.002, "auto"]}, KFold(3)
     ours = MADRRegressorCV(grid, folds, tol=1e-7).fit(X, Y)
     peer = GridSearchCV(MADRRegressor(tol=1e-7), grid, cv=folds).fit(X, Y)
-    np.testing.assert_allclose(ours.cv_results_["mean_test_score"], peer.cv_results_["mean_test_score"], atol=2e-3)
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_test_score"], peer.cv_results_["mean_test_score"], atol=2e-3
+    )
     assert ours.best_params_["strength"] == "auto" and ours.coef_.shape == (3, 3)
 
 
@@ -152,7 +161,12 @@ def test_commands(cli):
     assert list(written := pd.read_csv("out.csv")) == ["up", "'=a,b", "left"]
     np.testing.assert_allclose(written, predictions)
     cli("predict m.madr many.csv -o out.parquet --interval --keep up")
-    assert list(written := pd.read_parquet("out.parquet"))[:4] == ["up", "up_prediction", "up_lower", "up_upper"]
+    assert list(written := pd.read_parquet("out.parquet"))[:4] == [
+        "up",
+        "up_prediction",
+        "up_lower",
+        "up_upper",
+    ]
     np.testing.assert_allclose(written["left_upper"], bands[:, 2, 1])
     cli("predict m.madr many.csv -o out.npy --interval")
     np.testing.assert_allclose(np.load("out.npy")[..., 1:], bands)

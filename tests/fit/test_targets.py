@@ -23,7 +23,7 @@ def rows(n=400, d=6, k=4, density=0.0, seed=0):
     random = np.random.default_rng(seed)
     X = random.normal(size=(n, d)) + 1
     if density:
-        X = sp.csr_array(sp.random(n, d, density, random_state=seed))
+        X = sp.csr_array(sp.random(n, d, density, random_state=random))
     noise = random.standard_t(5, (n, k)) * random.uniform(0.3, 3, k)
     return X, (X @ random.normal(size=(d, k)) + noise + 3) * 10 ** random.uniform(-2, 2, k)
 
@@ -100,8 +100,17 @@ def test_many_landmarks_without_a_gram_matrix(monkeypatch):
     model = MADRRegressor(**RBF, C=1).fit(X, Y)
     assert model.model_.summary.plan["stages"][0]["preconditioner"] == "falkon"
     assert_as_alone(model, X, Y, numbers=[2])
-    scores = MADRRegressor(**RBF).fit(X, Y).evaluate(X, Y)["targets"]
-    assert scores["y1"]["r2"] == pytest.approx(MADRRegressor(**RBF).fit(X, Y[:, 1]).score(X, Y[:, 1]), abs=0.02)
+    assert_chosen_as_alone(MADRRegressor(**RBF), X, Y)
+
+
+def assert_chosen_as_alone(model, X, Y):
+    """The first target deals the rows for all, so a copy of it gets what it would alone."""
+    together = model.fit(X, np.c_[Y, 5 * Y[:, 0] + 1]).lambda2_
+    assert together[-1] == pytest.approx(model.fit(X, Y[:, 0]).lambda2_, rel=0.1)
+
+
+def test_strengths_on_wide_rows():
+    assert_chosen_as_alone(MADRRegressor(), *rows(400, 3000, 2, 0.005))
 
 
 def test_asgd_gives_each_target_its_own_model():
@@ -124,7 +133,9 @@ def test_constant_and_exactly_linear_targets_among_others():
 def test_hundreds_of_strengths_predict_as_well_as_exact_leave_one_out():
     random = np.random.default_rng(0)
     X = random.normal(size=(900, 60)) * np.exp(0.4 * random.normal(size=(900, 1)))
-    Y = X @ (random.normal(size=(60, 400)) * 10 ** random.uniform(-2, 0, 400)) + random.normal(size=(900, 400))
+    Y = X @ (random.normal(size=(60, 400)) * 10 ** random.uniform(-2, 0, 400)) + random.normal(
+        size=(900, 400)
+    )
     ours = MADRRegressor(C=0, strength="auto").fit(X[:300], Y[:300])
     peer = RidgeCV(np.logspace(-2, 5, 29), alpha_per_target=True).fit(X[:300], Y[:300])
     assert ours.lambda2_.max() > 100 * ours.lambda2_.min()
@@ -153,7 +164,9 @@ def test_groups_and_waves_give_the_same_model(settings, monkeypatch):
     parts = MADRRegressor(**settings, C=1).fit(X, Y)
     assert parts.model_.summary.plan["groups"] == 3 and parts.converged_
     np.testing.assert_allclose(parts.objective_, whole.objective_, rtol=1e-4)
-    assert ((parts.predict_interval(X) - whole.predict_interval(X)).std(axis=(0, 2)) < 0.02 * Y.std(axis=0)).all()
+    assert (
+        (parts.predict_interval(X) - whole.predict_interval(X)).std(axis=(0, 2)) < 0.02 * Y.std(axis=0)
+    ).all()
 
 
 def test_active_sets_take_turns(monkeypatch):
@@ -171,7 +184,9 @@ def test_a_small_memory_makes_groups_and_too_small_a_one_is_refused():
     assert model.model_.summary.plan["groups"] > 1
     np.testing.assert_allclose(model.coef_, MADRRegressor(C=0).fit(X, Y).coef_, rtol=1e-7)
     with pytest.raises(ValueError, match="300 targets on 5,000 features needs memory="):
-        MADRRegressor(memory="16MB").fit(sp.random(2500, 5000, 1e-3, random_state=0).tocsr(), Y)
+        MADRRegressor(memory="16MB").fit(
+            sp.random(2500, 5000, 1e-3, random_state=np.random.default_rng(0)).tocsr(), Y
+        )
 
 
 def test_a_learned_metric_serves_every_target():
@@ -194,7 +209,9 @@ def test_a_gap_costs_only_its_own_target_the_row(settings):
     scores = model.evaluate(frame, Y)["targets"]
     for j in range(4):
         alone = MADRRegressor(**settings).fit(frame, Y[:, j])
-        assert scores[f"y{j}"]["r2"] == pytest.approx(alone.score(frame, Y[:, j]), abs=0.05 if settings else 1e-3)
+        assert scores[f"y{j}"]["r2"] == pytest.approx(
+            alone.score(frame, Y[:, j]), abs=0.05 if settings else 1e-3
+        )
         assert settings or model.objective_[j] == pytest.approx(alone.objective_, rel=1e-4)
 
 
@@ -212,7 +229,9 @@ def test_a_wild_value_costs_only_its_own_target_the_row():
     X, Y = rows(k=5)
     Y[[3, 9], 1] = Y[[3, 9], 4] = Y[11, 2] = -9e6
     X[20, 0] = -999
-    with pytest.warns(WildValueWarning, match="for 2 of the targets, 3 rows .* the target y1 .* 3 more") as caught:
+    with pytest.warns(
+        WildValueWarning, match="for 2 of the targets, 3 rows .* the target y1 .* 3 more"
+    ) as caught:
         model = MADRRegressor().fit(X, Y)
     assert len(caught) == 1 and model.model_.by_target["skipped"].tolist() == [1, 3, 2, 1, 3]
     with warnings.catch_warnings():
@@ -227,4 +246,6 @@ def test_a_shortfall_names_the_worst_target_and_a_warm_start_goes_on():
     with pytest.warns(ConvergenceWarning, match=r"for the target 'y\d' \(the worst of 4"):
         assert model.fit(X, Y).converged_ is False
     objectives = model.set_params(max_passes=None).fit(X, Y).objective_
-    np.testing.assert_allclose(model.set_params(max_passes=1, tol=1e-2).fit(X, Y).objective_, objectives, 1e-6)
+    np.testing.assert_allclose(
+        model.set_params(max_passes=1, tol=1e-2).fit(X, Y).objective_, objectives, 1e-6
+    )

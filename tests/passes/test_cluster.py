@@ -490,3 +490,33 @@ def test_held_out_rows_and_logarithms_are_as_here(client, cli, command):
     here, there = cli(words), cli(words, "--scheduler", client.scheduler.address)
     assert there["columns"] == here["columns"]
     assert there["holdout"] == pytest.approx(here["holdout"], rel=1e-3, abs=0.005)
+
+
+@pytest.mark.parametrize("case", ["tall", "wide", "kernel", "table"])
+def test_several_targets(client, case, tmp_path):
+    X, y = wide(600, 3000) if case == "wide" else tall(3000, 4)
+    Y = np.column_stack([y, 100 * y + 300 * np.cos(np.arange(len(y))), np.abs(y)])
+    model = MADRRegressor(
+        C=1, **{"kernel": "rbf", "gamma": 0.2, "n_components": 40} if case == "kernel" else {}
+    )
+    paths, options = [tmp_path / f"part{number}" for number in range(2)], {}
+    for path, rows in zip(paths, np.array_split(np.arange(len(y)), 2), strict=True):
+        if case == "table":
+            frame = pd.DataFrame(np.c_[X, Y][rows], columns=list("pqrsabc")).assign(
+                kind=np.resize(["u", "v"], len(rows))
+            )
+            frame.assign(b=frame.b.mask(frame.p > 2)).to_csv(path, index=False)
+            options = {"target": "a,b,c"}
+        else:
+            write(path, X[rows], Y[rows])
+    with open_dataset(paths, **options) as data:
+        expected = model.fit(data).objective_
+    with open_shards(client, paths, **options) as shards:
+        assert model.fit(shards).converged_
+    np.testing.assert_allclose(model.objective_, expected, rtol=2e-4)
+    np.testing.assert_allclose(model.predict(paths, client=client), model.predict(paths))
+    assert model.score(paths, client=client) == pytest.approx(model.score(paths))
+    if case == "tall":
+        model.fit(da.from_array(X, 1000), pd.DataFrame(Y, columns=list("abc")), client=client)
+        np.testing.assert_allclose(model.objective_, expected, rtol=2e-4)
+        assert model.target_names_.tolist() == list("abc")
