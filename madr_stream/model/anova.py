@@ -110,7 +110,9 @@ class _Input:
         return sorted((c for k, c in self.cells.items() if not among or k in among), key=lambda c: c.size)
 
     def shown(self, variable: int) -> Cells:
-        """The cells that show a variable: for a date's key or a flag, those of the value itself."""
+        """The cells that show a variable. For a date's key, they are the trend's."""
+        if self.parts[variable] == "gap":
+            return Cells.of_keys(variable, self._values[variable], self._weights)
         return self.cells[variable if self.parts[variable] in CYCLE_YEARS else self.order()]
 
     def views(self, part: Array) -> list[View]:

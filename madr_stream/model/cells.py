@@ -8,7 +8,7 @@ import numpy as np
 from ..data.chunk import Array
 from .effects import Axis
 
-TAIL = 0.002  # the share of rows, at each end, that may lie beyond the cells
+TAIL = 0.003  # the share of rows, at each end, that may lie beyond the cells
 SKEWED = 0.125  # of the range: if three in four positive values lie below this, the cells are logarithmic
 MOST_KNOTS, ROWS_PER_KNOT = 24, 50
 
@@ -80,10 +80,16 @@ class Cells:
             return self.only(np.sort(np.argsort(-self.masses, kind="stable")[:most]))
         fine = self.only(np.arange(self.size - (self.axis.flag >= 0)))
         (means, lows, highs), masses = fine.axis.cells.T, self.masses[: fine.size]
-        starts = np.arange(0, fine.size, step := -(-fine.size // most))
+        slots = np.arange(fine.size)
+        if fine.size > 1 and highs[0] > lows[0]:  # of even width, and those without rows count too
+            bottoms, tops = np.log([lows, highs]) if self.axis.is_log else (lows, highs)
+            slots = np.rint((bottoms - bottoms[0]) / (tops[0] - bottoms[0])).astype(np.intp)
+        _, starts, groups = np.unique(
+            slots // (slots[-1] // most + 1), return_index=True, return_inverse=True
+        )
         means = np.add.reduceat(means * masses, starts) / np.add.reduceat(masses, starts)
         cells = np.c_[means, lows[starts], np.maximum.reduceat(highs, starts)]
-        return replace(fine, axis=replace(fine.axis, cells=cells), places=fine.places // step)
+        return replace(fine, axis=replace(fine.axis, cells=cells), places=groups[fine.places])
 
     def expected(self, values: Array) -> Array:
         """For each row, an estimate of the values' mean given its cell, which holds little of their noise."""
@@ -99,12 +105,16 @@ class Cells:
 
     @cached_property
     def _smoother(self) -> tuple[Array, Array]:
-        """Hats in the cells, and the inverse of their Gram matrix. Knots go by rows and by cells."""
+        """Hats in the cells, and the inverse of their normal equations. Knots go by rows and by cells."""
         n_gaps = int(self.axis.flag >= 0)
         x = self.axis.cells[: self.size - n_gaps, 0]
-        ranks = np.cumsum(self.masses[: len(x)] / len(self.places) + 1 / len(x))
+        ranks = np.cumsum(self.masses[: len(x)] / len(self.places) + 0.5 / len(x))
         wanted = np.linspace(ranks[0], ranks[-1], min(MOST_KNOTS, len(self.places) // ROWS_PER_KNOT + 2))
         knots = x if len(x) <= len(wanted) else x[np.unique(ranks.searchsorted(wanted).clip(0, len(x) - 1))]
         places = np.append(np.interp(x, knots, np.arange(len(knots))), [len(knots)] * n_gaps)
         hats = np.maximum(1 - np.abs(places[:, None] - np.arange(len(knots) + n_gaps)), 0)
-        return hats, np.linalg.pinv(hats.T * self.masses @ hats, hermitian=True)
+        # Each knot's distance from the line through its neighbours is penalised, which steadies the tails.
+        unit, share = np.eye(len(knots), hats.shape[1]), np.diff(knots)[1:] / (knots[2:] - knots[:-2])
+        bends = unit[1:-1] - share[:, None] * unit[:-2] - (1 - share[:, None]) * unit[2:]
+        gram = hats.T * self.masses @ hats + ROWS_PER_KNOT * bends.T @ bends
+        return hats, np.linalg.pinv(gram, hermitian=True)

@@ -21,8 +21,10 @@ from .plots import ACCENT, INK, picture
 MOST_PANELS, MOST_BARS, MOST_LEVELS = 60, 14, 14
 LEAST_VIEW = 0.01  # of its effect's variance, for a further view to get a panel
 _PANEL = 3.7, 2.9  # inches
-_PALE, _GREY = "#d3dce8", "0.4"
-_UPRIGHT = {"key": 2, "weekday": 1, "trend": -1}  # of a pair's axes, the higher goes down the side
+_PALE, _GREY, _BLANK = "#d3dce8", "0.4", "#ebe8e0"
+_UPRIGHT = {"key": 2, "weekday": 1, "gap": 1, "trend": -1}  # of a pair's axes, the higher goes down the side
+_NO_GLYPHS = "the plot's font lacks some characters; name another as font.family in a matplotlibrc file"
+_STEPS = 1, 2, 2.5, 5, 10  # between ticks
 _WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
 
 
@@ -31,17 +33,14 @@ def plot_effects(
 ) -> None:
     """The `top` effects, or for another kind of model its `top` columns. `shown` makes users' text safe."""
     labels = _Labels(model, names, shown)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with warnings.catch_warnings(record=True) as caught:
         if model.splines and (effects := [each for each in effects_of(model) if each.deviation][:top]):
-            return _plot_splines(effects, labels, path, title)
-        shares = importances(model)
-        order = np.argsort(-shares, kind="stable")[: min(top, MOST_PANELS)]
-        heading = f"{labels.text(title, 30)}: the effects on {labels.target}"
-        with picture(path, heading, 7, 1.3 + 0.27 * len(order)) as figure:
-            axes, texts = figure.subplots(), [f"{share:.1%}" for share in shares[order]]
-            _bars(axes, [labels.text(names[j], 40) for j in order], shares[order], texts, INK)
-            axes.set_xlabel("share of all columns' effects; --kernel spline also gives their curves")
+            _plot_splines(effects, labels, path, title)
+        else:
+            _plot_columns(importances(model), min(top, MOST_PANELS), labels, path, title)
+    # Matplotlib warns of each character, as its font lacks them.
+    for message in dict.fromkeys(_NO_GLYPHS if "Glyph" in str(w.message) else str(w.message) for w in caught):
+        warnings.warn(message, stacklevel=2)
 
 
 @dataclass(frozen=True)
@@ -70,6 +69,8 @@ class _Labels:
         return " \N{MULTIPLICATION SIGN} ".join(self.text(self.names[j], room) for j in columns)
 
     def size(self, deviation: float) -> str:
+        if self.model.link and deviation > 0.4:
+            return f"\N{MULTIPLICATION SIGN}/÷{_figure(math.exp(min(deviation, 700)), 3)}"
         return f"±{_percent(deviation).lstrip('+') if self.model.link else _figure(deviation, 3)}"
 
     def column(self, axis: Axis) -> Column | None:
@@ -81,7 +82,7 @@ class _Labels:
 
     def axis(self, axis: Axis, most: int) -> str:
         column, j, part = self.column(axis), self._variables[axis.variable].column, self.part(axis)
-        if column and column.kind == LIST:
+        if column and column.kind == LIST and part == "value":
             first = next(each.number for each in self._variables if each.column == j)
             return f"{self.text(self.names[j], most - 5)}[{axis.variable - first}]"
         ending = f" ({part})" * (part in ("hour", "weekday", "month"))
@@ -93,6 +94,8 @@ class _Labels:
         if column and column.kind == CATEGORY:
             names = "(missing)", "(other)", *column.levels
             return [self.text(names[int(key)], most) for key in keys]
+        if self.part(axis) == "gap":
+            return [("present", "missing")[int(key)] for key in keys]
         cycle = {"weekday": _WEEKDAYS, "month": MONTHS}.get(self.part(axis))
         return [cycle[int(key) - 1] for key in keys] if cycle else None
 
@@ -102,6 +105,15 @@ class _Labels:
         if column and self.part(axis) == "trend":
             return (cells * YEAR + column.fills[0]) / 86400
         return cells - (self.part(axis) == "hour")
+
+
+def _plot_columns(shares: Array, top: int, labels: _Labels, path: Path, title: str) -> None:
+    order = np.argsort(-shares, kind="stable")[:top]
+    heading = f"{labels.text(title, 30)}: the effects on {labels.target}"
+    with picture(path, heading, 7, 1.3 + 0.27 * len(order)) as figure:
+        axes, texts = figure.subplots(), [f"{share:.1%}" for share in shares[order]]
+        _bars(axes, [labels.text(labels.names[j], 40) for j in order], shares[order], texts, INK)
+        axes.set_xlabel("share of all columns' effects")
 
 
 def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title: str) -> None:
@@ -117,7 +129,7 @@ def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title:
     heading = f"{labels.text(title, 30)}: how each column and pair changes {labels.target}"
     with picture(path, heading, _PANEL[0] * across, _PANEL[1] * down + 0.6) as figure:
         figure.supxlabel(
-            "± is an effect's standard deviation over the training rows. Grey shows where those rows lie.",
+            "± is an effect's standard deviation over the training rows. Grey bars, dots and shares show where they lie.",
             color=_GREY,
             fontsize=8,
         )
@@ -143,7 +155,7 @@ def _panel(frame: Any, effect: Effect, view: View, labels: _Labels) -> None:
         variance = _levels(axes, view, labels)
     else:
         variance = _curve(axes, view, labels)
-    _heading(frame, f"{labels.columns(effect.columns, 30)}  {labels.size(effect.deviation)}")
+    _heading(frame, f"{labels.columns(effect.columns, 27)}  {labels.size(effect.deviation)}")
     note = f"this view holds {labels.size(variance**0.5)} of it" if variance < 0.7 * effect.variance else " "
     if effect.opposite:
         note = f"± is after what {labels.columns(effect.opposite, 22)} cancels"
@@ -151,7 +163,7 @@ def _panel(frame: Any, effect: Effect, view: View, labels: _Labels) -> None:
 
 
 def _heading(frame: Any, text: str) -> None:
-    frame.suptitle(text, fontsize=9.5, fontweight="bold")
+    frame.suptitle(text, fontsize=9, fontweight="bold")
 
 
 def _bars(axes: Any, names: Sequence[str], sizes: Array, texts: Sequence[str], colours: Any) -> None:
@@ -165,14 +177,19 @@ def _bars(axes: Any, names: Sequence[str], sizes: Array, texts: Sequence[str], c
 def _curve(axes: Any, view: View, labels: _Labels) -> float:
     """Each of these functions gives the variance that it has drawn."""
     (axis,), names = view.axes, labels.keys(view.axes[0], 3)
-    cells = np.arange(len(names)).repeat(3).reshape(-1, 3) if names else labels.cells(axis)
+    cells = _places(names) if names else labels.cells(axis)
     (x, lows, highs), means, shares = cells.T, view.means[: len(cells)], view.shares[: len(cells)]
-    if is_discrete := bool((lows == highs).all()):
-        scale = np.log(x) if axis.is_log else x
-        half = 0.4 * np.median(np.diff(scale)) if len(x) > 1 else 0.4
-        lows, highs = (x / np.exp(half), x * np.exp(half)) if axis.is_log else (x - half, x + half)
+    is_discrete = bool((lows == highs).all())
+    lows, highs = _ends(cells, axis.is_log).T
     where = axes.get_xaxis_transform()
-    axes.bar(lows, 0.22 * shares / shares.max(), highs - lows, align="edge", color=_PALE, transform=where)
+    axes.bar(
+        lows,
+        0.2 * shares / shares.max(),
+        (highs - lows) * (0.94 if len(x) <= 32 and is_discrete else 1),
+        align="edge",
+        color=_PALE,
+        transform=where,
+    )
     marker = "o" * (is_discrete and len(x) <= 32)
     axes.plot(
         x,
@@ -185,8 +202,9 @@ def _curve(axes: Any, view: View, labels: _Labels) -> float:
     axes.axhline(0, color=_GREY, linewidth=0.5)
     if axis.flag >= 0:
         label = f"missing ({100 * view.shares[-1]:.2g}%)"
-        axes.axhline(view.means[-1], color=ACCENT, linestyle=":", linewidth=1.2, label=label)
-        axes.legend(fontsize=7.5, framealpha=0.6)
+        axes.axhline(view.means[-1], color=ACCENT, linestyle=":", linewidth=1.2)
+        style = {"color": ACCENT, "fontsize": 7.5, "ha": "right", "textcoords": "offset points"}
+        axes.annotate(label, (1, view.means[-1]), (0, 3), xycoords=axes.get_yaxis_transform(), **style)
     low, high = min(view.means.min(), 0), max(view.means.max(), 0)
     if high > low:
         axes.set_ylim(low - 0.22 * (high - low), high + 0.08 * (high - low))
@@ -222,7 +240,7 @@ def _levels(axes: Any, view: View, labels: _Labels) -> float:
 
 
 def _pair(axes: Any, view: View, labels: _Labels) -> float:
-    """A cell with hardly any rows is blank."""
+    """A cell with hardly any rows is blank, and so is the space between cells."""
     from matplotlib.colors import Normalize
 
     (across, up), means, shares = view.axes, view.means.T, view.shares.T
@@ -230,7 +248,7 @@ def _pair(axes: Any, view: View, labels: _Labels) -> float:
         across, up, means, shares = up, across, means.T, shares.T
     edges, centres = [], []
     for side, axis, name in ((1, across, "x"), (0, up, "y")):
-        names = labels.keys(axis, 10 if side else 16)
+        names = labels.keys(axis, 14 if side else 18)
         if names and labels.part(axis) == "key":  # alike levels side by side
             order = np.argsort(np.linalg.svd(np.moveaxis(means * shares**0.25, side, 0))[0][:, 0])
             names, means, shares = (
@@ -238,34 +256,48 @@ def _pair(axes: Any, view: View, labels: _Labels) -> float:
                 means.take(order, side),
                 shares.take(order, side),
             )
-        edges.append(np.arange(len(names) + 1) - 0.5 if names else _edges(labels.cells(axis), axis.is_log))
-        centres.append(
-            np.sqrt(edges[-1][1:] * edges[-1][:-1]) if axis.is_log else edges[-1][1:] / 2 + edges[-1][:-1] / 2
-        )
+        cells = _places(names) if names else labels.cells(axis)
+        ends = _ends(cells, axis.is_log)
+        edges.append(ends.ravel())
+        centres.append(np.sqrt(ends).prod(axis=1) if axis.is_log else (ends / 2).sum(axis=1))
         _scale(axes, name, axis, names, labels)
-    order = np.argsort(sizes := np.abs(means).ravel())
-    reach = sizes[order[np.cumsum(shares.ravel()[order]).searchsorted(0.99 * shares.sum())]] or 1
-    mesh = axes.pcolormesh(
-        *edges, np.ma.masked_where(shares == 0, means), cmap="RdBu_r", norm=Normalize(-reach, reach)
-    )
-    area = min(30, 9000 / max(means.shape) ** 2)
-    axes.scatter(*np.meshgrid(*centres), area * shares / shares.max(), "0.25", alpha=0.45, linewidths=0)
-    axes.set(facecolor="#ebe8e0", xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+    colours = np.ma.array(np.zeros(2 * np.array(means.shape) - 1), mask=True)
+    colours[::2, ::2] = np.ma.masked_where(shares == 0, means)
+    reach = max(_quantile(np.abs(means), shares, 0.99), _quantile(np.abs(means), shares * means**2, 0.7)) or 1
+    mesh = axes.pcolormesh(*edges, colours, cmap="RdBu_r", norm=Normalize(-reach, reach))
+    areas = min(24, 5000 / max(means.shape) ** 2) * shares / shares.max()
+    axes.scatter(*np.meshgrid(*centres), areas, "0.25", alpha=0.35, linewidths=0)
+    xlim, ylim = (each[shares.any(side).repeat(2)][[0, -1]] for side, each in enumerate(edges))
+    axes.set(facecolor=_BLANK, xlim=xlim, ylim=ylim)
     if labels.part(up) in ("weekday", "month"):
         axes.invert_yaxis()
-    bar = axes.figure.colorbar(mesh, aspect=25, pad=0.02)
+    bar = axes.figure.colorbar(
+        mesh, aspect=25, pad=0.02, extend="both" if np.abs(means).max() > reach else None
+    )
     bar.outline.set_visible(False)
     _effect_scale(bar.ax.yaxis, labels)
     bar.set_label("")
     return view.variance
 
 
-def _edges(cells: Array, is_log: bool) -> Array:
+def _quantile(values: Array, weights: Array, share: float) -> float:
+    order = np.argsort(values, axis=None)
+    sums = np.cumsum(weights.take(order))
+    return float(values.take(order[sums.searchsorted(share * sums[-1])]))
+
+
+def _places(names: Sequence[str]) -> Array:
+    return np.arange(len(names)).repeat(3).reshape(-1, 3)
+
+
+def _ends(cells: Array, is_log: bool) -> Array:
+    """A row for each cell. It reaches halfway to its neighbours, unless they are unusually far."""
     lows, highs = np.log(cells[:, 1:].T) if is_log else cells[:, 1:].T
-    inner = lows[1:] / 2 + highs[:-1] / 2
-    margins = (lows[1:] - inner)[[0, -1]] if len(inner) else [0.5, 0.5]
-    edges = np.r_[lows[0] - margins[0], inner, highs[-1] + margins[1]]
-    return np.exp(edges) if is_log else edges
+    halves = (lows[1:] - highs[:-1]) / 2
+    usual = np.median(halves) if len(halves) else 0.5
+    margins = np.r_[usual, np.where(halves < 1.9 * usual, halves, usual), usual]
+    ends = np.c_[lows - margins[:-1], highs + margins[1:]]
+    return np.maximum.accumulate((np.exp(ends) if is_log else ends).ravel()).reshape(-1, 2)
 
 
 def _scale(axes: Any, side: str, axis: Axis, names: Sequence[str] | None, labels: _Labels) -> None:
@@ -281,8 +313,10 @@ def _scale(axes: Any, side: str, axis: Axis, names: Sequence[str] | None, labels
         ruler.set_ticks(range(len(names)), names, fontsize=7.5, **style)
     elif labels.part(axis) == "trend" and -700_000 < cells.min() <= cells.max() < 2_700_000:
         ruler.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
-        is_dated = not 0 <= cells.min() <= cells.max() <= 1
-        ruler.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=is_dated))
+        is_clock = -0.1 <= cells.min() <= cells.max() <= 1.1
+        ruler.set_major_formatter(
+            dates.DateFormatter("%H:%M") if is_clock else dates.ConciseDateFormatter(locator)
+        )
         ruler.get_offset_text().set_fontsize(8)
     elif axis.is_log:
         axes.set(**{f"{side}scale": "log"})
@@ -292,9 +326,7 @@ def _scale(axes: Any, side: str, axis: Axis, names: Sequence[str] | None, labels
         ruler.set_minor_locator(ticker.NullLocator())
     else:
         is_whole = len(cells) <= 32 and bool((cells[:, 1:] % 1 == 0).all())
-        ruler.set_major_locator(
-            ticker.MaxNLocator(4 + (np.abs(cells).max() < 1e4), integer=is_whole, steps=[1, 2, 5, 10])
-        )
+        ruler.set_major_locator(ticker.MaxNLocator("auto", integer=is_whole, steps=_STEPS))
 
 
 def _effect_scale(ruler: Any, labels: _Labels) -> None:
@@ -303,7 +335,7 @@ def _effect_scale(ruler: Any, labels: _Labels) -> None:
 
     link, ticks = (
         labels.model.link,
-        ticker.MaxNLocator(6 if ruler.axis_name == "y" else 4, steps=[1, 2, 5, 10]),
+        ticker.MaxNLocator(7 if ruler.axis_name == "y" else 4, steps=_STEPS),
     )
     ruler.set_label_text(labels.target + (f" + {_figure(link.shift, 3)}" if link and link.shift else ""))
     ruler.set_tick_params(labelsize=8)
