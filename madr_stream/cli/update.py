@@ -30,7 +30,7 @@ def run(arguments: Arguments) -> None:
     save_model(model, path, dataset.files)
     seconds, learned = time.perf_counter() - started, _learned_levels(old, model)
     n_wild = model.summary.skipped - old.summary.skipped - dataset.n_dropped
-    facts = {**data_facts(dataset), **fit_facts(model), **column_facts(model.schema)}
+    facts = {**data_facts(dataset), **fit_facts(model), **column_facts(model.schema, model.splines)}
     facts |= {"total_rows": model.summary.rows, "learned_levels": learned, "seconds": seconds, "model": path}
     levels = listing((f"{name!r} ({count:,})" for name, count in learned.items()), 20, str)
     lines = {

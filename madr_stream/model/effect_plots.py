@@ -129,7 +129,7 @@ def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title:
     heading = f"{labels.text(title, 30)}: how each column and pair changes {labels.target}"
     with picture(path, heading, _PANEL[0] * across, _PANEL[1] * down + 0.6) as figure:
         figure.supxlabel(
-            "± is an effect's standard deviation over the training rows. Grey bars, dots and shares show where they lie.",
+            "± is an effect's standard deviation. Grey bars, dots and shares show where the rows lie.",
             color=_GREY,
             fontsize=8,
         )
@@ -204,6 +204,7 @@ def _curve(axes: Any, view: View, labels: _Labels) -> float:
         label = f"missing ({100 * view.shares[-1]:.2g}%)"
         axes.axhline(view.means[-1], color=ACCENT, linestyle=":", linewidth=1.2)
         style = {"color": ACCENT, "fontsize": 7.5, "ha": "right", "textcoords": "offset points"}
+        style["bbox"] = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
         axes.annotate(label, (1, view.means[-1]), (0, 3), xycoords=axes.get_yaxis_transform(), **style)
     low, high = min(view.means.min(), 0), max(view.means.max(), 0)
     if high > low:
@@ -344,8 +345,10 @@ def _effect_scale(ruler: Any, labels: _Labels) -> None:
         ruler.set_major_formatter(lambda value, _: "+" * bool(value > 0) + _figure(value, 3))
         return
     low, high = ruler.get_view_interval()
-    if high - low < 1.5:
+    if high - low < 1:
         places = np.log1p([each for each in ticks.tick_values(*np.expm1([low, high])) if each > -1])
+    elif high - low < 2 and ruler.axis_name == "y":
+        places = np.log([0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4])
     else:
         step = np.log(2 if high - low < 5 else 10)
         places = step * ticker.MaxNLocator(4, integer=True).tick_values(low / step, high / step)

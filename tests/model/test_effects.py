@@ -86,6 +86,23 @@ def test_effects_follow_the_coefficients(product):
         effects_of(replace(model, extras={}))
 
 
+def test_importances_follow_partial_fit_and_are_saved(product, tmp_path):
+    model, X, y = product
+    model.save(tmp_path / "m.madr")
+    load_model(tmp_path / "m.madr").partial_fit(X, y + 20 * X[:, 3]).save(tmp_path / "m.madr")
+    model = load_model(tmp_path / "m.madr")
+    assert by_columns(model.model_)[3,].deviation == pytest.approx(10 / 12**0.5, rel=0.1)
+    assert model.feature_importances_.argmax() == 3
+
+
+def test_a_pair_with_gaps_is_shown_by_them():
+    x = np.random.default_rng(3).uniform(-1, 1, (2, 2000))
+    frame = pd.DataFrame({"a": x[0], "b": np.where(x[1] > 0.5, np.nan, x[1])})
+    (view,) = by_columns(fitted(frame, frame.a * frame.b.isna()).model_)[0, 1].views
+    a = view.axes[0].cells[:, :1]
+    assert view.means == pytest.approx(a * [-0.25, 0.75], abs=0.06)
+
+
 def test_a_time_shows_its_weekdays_and_gaps_stand_apart():
     frame = shops(3000)
     y = frame.pop("sales") + 5 * frame.area.isna()
