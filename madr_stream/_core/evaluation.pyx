@@ -208,9 +208,9 @@ def evaluate(Rows rows, heads_array, coefs_array, const double[:, ::1] selection
                         gather(&single_y[start, head.target], n_targets, count, own_y)
                     if 8 * n_heads >= n_targets:
                         fetch_part(all_y + (start + count) * y_bytes, count * y_bytes, h, n_heads)
-                    if stored and by_gemm:
-                        x_bytes = count * d * block.value_size
-                        fetch_part(block.values + x_bytes, x_bytes, h, n_heads)
+                if stored and by_gemm:
+                    x_bytes = count * d * block.value_size
+                    fetch_part(block.values + x_bytes, x_bytes, h, n_heads)
                 weights = block.weights if block.weights else ones
                 if head.selection >= 0:
                     weights = &selections[head.selection, start]
