@@ -14,7 +14,7 @@ from ..fit.settings import FitSettings
 from ..fit.splines import listed_pairs
 from ..model.model import Model
 from ..online.log_rows import require_amounts
-from ..online.stream import MOST_UNMERGED, Stream, check_magnitudes, check_settings
+from ..online.stream import MOST_UNMERGED, Stream, check_magnitudes, check_settings, reconfigured
 from ..plan.shape import Shape
 from ..plan.splines import MOST_SAMPLE_ROWS, plan_splines
 from ..progress import Monitor
@@ -57,10 +57,11 @@ class FirstRows:
         return None if self.chunks else self.stream
 
     def configure(self, settings: FitSettings, resources: Resources) -> None:
-        check_settings(settings, self.settings.parameters)
-        old, seed = self.settings, {"random_state": self.settings.parameters["random_state"]}
-        self.settings = replace(settings, features=old.features, parameters=settings.parameters | seed)
-        self.resources, self.fitted, self.stream = resources, None, None
+        (self.settings, differs), self.resources = reconfigured(self.settings, settings), resources
+        if differs:
+            self.fitted = self.stream = None
+        elif self.stream:
+            self.stream.configure(settings, resources)
 
     def check(self, features: Chunk) -> None:
         """Refuse the values that a stream would."""

@@ -141,13 +141,8 @@ class Stream:
 
     def configure(self, settings: FitSettings, resources: Resources) -> None:
         """Use these settings from now on, for the earlier rows too as far as the digest allows."""
-        check_settings(settings, self.settings.parameters)
-        old, seed = self.settings, {"random_state": self.settings.parameters["random_state"]}
-        self.settings = replace(settings, features=old.features, parameters=settings.parameters | seed)
-        if (
-            replace(self.settings, parameters=old.parameters) != old
-            or resources.memory < self.resources.memory
-        ):
+        self.settings, differs = reconfigured(self.settings, settings)
+        if differs or resources.memory < self.resources.memory:
             self._drop_tracker()
         self.resources, self._needed = resources, np.inf
 
@@ -365,6 +360,14 @@ class Stream:
         if not self.warned:
             self.warned, wild = True, self.chosen.in_variables(wild) if self.chosen else wild
             warn_of_wild_rows(wild, f"row {wild.row:,} of the stream (counting from 0)", self.schema)
+
+
+def reconfigured(old: FitSettings, given: FitSettings) -> tuple[FitSettings, bool]:
+    """A stream keeps its features and its seed. Also gives whether the model would differ."""
+    check_settings(given, old.parameters)
+    seed = {"random_state": old.parameters["random_state"]}
+    new = replace(given, features=old.features, parameters=given.parameters | seed)
+    return new, replace(new, parameters=old.parameters) != old
 
 
 def check_settings(settings: FitSettings, old: dict[str, Any]) -> None:
