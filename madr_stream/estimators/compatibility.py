@@ -94,9 +94,10 @@ class Regressor:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, RegressorTags, Tags, TargetTags
 
+        takes_many = self._TAKES_MANY_TARGETS and vars(self).get("kernel") not in ("spline", "auto")
         return Tags(
             estimator_type="regressor",
-            target_tags=TargetTags(required=True, multi_output=self._TAKES_MANY_TARGETS),
+            target_tags=TargetTags(required=True, multi_output=takes_many),
             regressor_tags=RegressorTags(),
             input_tags=InputTags(sparse=True),
         )

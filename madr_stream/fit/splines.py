@@ -44,7 +44,7 @@ class Expanding(Reshaping):
     def shape(self, stored: Shape) -> Shape:
         width, dense = self.splines.width, 8 * stored.n_columns
         sizes = {"values_per_row": width, "row_bytes": 8 * width + 24 + dense, "sparse": True}
-        return replace(stored, n_columns=self.splines.n_features, **sizes)  # type: ignore[arg-type]
+        return replace(stored, n_columns=self.splines.n_features, overlapping=True, **sizes)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

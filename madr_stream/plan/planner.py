@@ -26,6 +26,7 @@ MANY_SHARDS = 16  # from here L-BFGS takes fewer rounds than DCD on wide rows
 CG_PASSES = 60  # the most, on wide rows with no block
 # After so many passes DCD takes over: sooner, the fewer rows there are for each feature.
 BLOCK_PASSES, PASSES_PER_ROW = 200, 10
+OVERLAPPING_PASSES = 2500  # the same on a cluster, for the features of splines
 FEWEST_FALKON_LANDMARKS = 1500
 LONGEST_HISTORY = 20  # pairs of L-BFGS
 WHITENED_ROWS_PER_LANDMARK = 3  # up to this many, whitening the rows costs less than whitening their sums
@@ -336,6 +337,9 @@ def _wide_stages(
     lanes = memory.lanes_that_fit(shape, resources, memory.GRADIENT_COLUMN_BYTES * shape.n_features)
     smooth = _suits_lbfgs(loss) and limit >= FEWEST_LED_PASSES
     has_room = memory.block_columns(plan.solver_memory - memory.column_bytes(shape), 1) >= 100
+    if shape.overlapping and shape.n_shards and has_room:  # the shards' sweeps would undo each other's work
+        until = int(min(limit, OVERLAPPING_PASSES))
+        return [Stage("primal", "block", until), *[Stage("dual", "diagonal", limit)] * (until < limit)]
     if shape.sparse and smooth and has_room and shape.n_rows >= ROWS_PER_SMOOTH_FEATURE * shape.n_features:
         until = int(min(limit, BLOCK_PASSES, PASSES_PER_ROW * shape.n_rows / shape.n_features))
         later = Stage("dual", "diagonal", int(min(limit, until + max(2 * sweeps, 3 * TYPICAL_SWEEPS))))

@@ -21,6 +21,7 @@ class Shape:
     by_falkon: bool = False  # the landmarks stand in for a Gram matrix
     n_targets: int = 1  # that share the passes
     further_bytes: float = 0.0  # of `row_bytes`, for targets beyond the first
+    overlapping: bool = False  # many features span the same functions, as the terms of splines do
 
     @property
     def n_features(self) -> int:

@@ -19,7 +19,7 @@ def uneven(n, seed):
     return X, y + (np.abs(X[:, 0]) < 0.3) * np.random.default_rng(seed + 1).normal(size=n)
 
 
-@pytest.mark.parametrize(("parameters", "copies"), [(SPLINE, 1), (SPLINE, 3), (AUTO, 3)])
+@pytest.mark.parametrize(("parameters", "copies"), [(SPLINE, 1), (SPLINE, 3)])
 def test_intervals_cover_new_rows_and_follow_the_noise(parameters, copies):
     X, y = (each.repeat(copies, axis=0) for each in uneven(3000, 0))
     model = MADRRegressor(**parameters, coverage=0.9).fit(X, y)

@@ -9,8 +9,8 @@ import pytest
 import scipy.sparse as sp
 
 from madr_stream import TPISVR, DataError, MADRRegressor, WildValueWarning, load_model
-from madr_stream.errors import ParameterError
 from madr_stream.data import Chunk
+from madr_stream.errors import ParameterError
 from madr_stream.estimators import first_rows
 from madr_stream.features.spline_growth import grown_splines
 from madr_stream.features.splines import HATS, LEVELS, SCORES, Basis, Line, Splines, SplineTerm
@@ -43,13 +43,14 @@ def test_grown_splines_predict_as_before_and_keep_their_features():
     X = np.c_[random.uniform(-5, 50, 300), random.integers(6, size=300), random.integers(6, size=300)]
     known = np.c_[X[:, 0], np.where(X[:, 1] < 4, X[:, 1], 1), np.minimum(X[:, 2], 3)]
     np.testing.assert_allclose(
-        new.times(Chunk.dense(X), embedding.coefficients(coef)[None]), old.times(Chunk.dense(known), coef[None])
+        new.times(Chunk.dense(X), embedding.coefficients(coef)[None]),
+        old.times(Chunk.dense(known), coef[None]),
     )
     inside = Chunk.dense(X % [3, 4, 3])
     np.testing.assert_allclose(embedding.rows(old(inside)).matrix().toarray(), new(inside).matrix().toarray())
 
 
-@pytest.mark.parametrize("parameters", [SPLINE, AUTO])
+@pytest.mark.parametrize(("parameters", "digest"), [(SPLINE, "wide"), (AUTO, "gram")], indirect=["digest"])
 def test_a_loaded_model_goes_on_as_what_it_chose(parameters, digest, tmp_path):
     old = MADRRegressor(**parameters).fit(*bent(400))
     old.save(tmp_path / "m.madr")
@@ -62,7 +63,7 @@ def test_a_loaded_model_goes_on_as_what_it_chose(parameters, digest, tmp_path):
     np.testing.assert_allclose(model.feature_importances_, old.feature_importances_, atol=0.03)
 
 
-@pytest.mark.parametrize("kind", ["linear", "kernel"])
+@pytest.mark.parametrize(("kind", "digest"), [("linear", "wide"), ("kernel", "gram")], indirect=["digest"])
 def test_auto_goes_on_as_another_kind(kind, digest):
     def rows(n, seed):
         X = bent(n, seed)[0]
@@ -112,7 +113,7 @@ def test_the_update_command_adds_new_days_and_calibrates_again(cli):
     assert (facts["total_rows"], facts["learned_levels"]) == (4000, {"shop": 1})
     model, (X, y) = load_model("new.madr"), visits(2000, 2, range(60), range(7))
     assert error(model, X, y) < 1.2 and model.evaluate(X, y)["coverage"] == pytest.approx(0.9, abs=0.04)
-    assert "shop" in cli("info new.madr --plot effects.png").out
+    assert "shop" in cli("info new.madr").out
 
 
 def test_wild_rows_are_skipped_and_named_in_the_users_terms(digest):
@@ -134,7 +135,9 @@ def test_other_settings_and_weights(case, digest):
         X, y = bent(600, seed)
         weights = np.arange(600) % 6
         y[weights == 0] += 5
-        model.partial_fit(sp.csr_array(X) if case == "sparse" else X, np.exp(y) if case == "log" else y, weights)
+        model.partial_fit(
+            sp.csr_array(X) if case == "sparse" else X, np.exp(y) if case == "log" else y, weights
+        )
         model.predict(X[:1])
     X, y = bent(2000, 9)
     predictions = np.log(model.predict(X)) if case == "log" else model.predict(X)

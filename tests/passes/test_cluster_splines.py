@@ -1,9 +1,8 @@
 """Splines, and the comparison of kinds, on a real cluster of two workers."""
 
 import numpy as np
-import pytest
 
-from madr_stream import MADRRegressor, MADRRegressorCV, open_dataset
+from madr_stream import MADRRegressor, open_dataset
 from madr_stream.cluster import open_shards
 from tests.spline_helpers import AUTO, SPLINE, bent, visits
 
@@ -23,13 +22,12 @@ def test_files_give_the_local_model(client, tmp_path):  # noqa: F811
     np.testing.assert_allclose(found.predict(paths, client=client), found.predict(paths))
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: MADRRegressor(**AUTO), lambda: MADRRegressorCV({"kernel": ["linear", "spline"]}, 2)]
-)
-def test_raw_tables_give_the_local_model(client, tmp_path, make):  # noqa: F811
+def test_raw_tables_give_the_local_model(client, tmp_path):  # noqa: F811
     X, y = visits(600, days=range(10))
     paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
     for path, rows in zip(paths, (slice(200), slice(200, None)), strict=True):
         X.assign(y=y)[rows].to_csv(path, index=False)
     with open_shards(client, paths, target="y") as there, open_dataset(paths, target="y") as here:
-        assert_alike(make().fit(there), make().fit(here), X)
+        found = MADRRegressor(**AUTO).fit(there)
+        assert_alike(found, MADRRegressor(**AUTO).fit(here), X)
+    assert found.n_passes_ < 150

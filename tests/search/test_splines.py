@@ -104,5 +104,7 @@ def test_the_command_holds_out_rows(cli, options):
 @pytest.mark.parametrize("parameters", [{"solver": "asgd"}, {"scale": "none"}, {"warm_start": True}])
 def test_other_settings_on_weighted_sparse_rows(parameters):
     (X, y), weights = bent(1500), np.arange(1500) % 3 / 100
-    search = MADRRegressorCV(cv=2, **SPLINE, **parameters).fit(sp.csr_array(X), y + 5 * (weights == 0), weights)
+    search = MADRRegressorCV(cv=2, **SPLINE, **parameters).fit(
+        sp.csr_array(X), y + 5 * (weights == 0), weights
+    )
     assert error(search, *bent(2000, 1)) < 1.25
