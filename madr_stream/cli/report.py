@@ -91,10 +91,13 @@ def repair_lines(dataset: Dataset, fitting: bool = False) -> Lines:
         yield label, f"{counted(counts.total(), 'cell')}, in {listing(columns, 20, str)}" if counts else None
 
 
-def data_lines(dataset: Dataset, fitting: bool = False) -> Lines:
+def data_lines(dataset: Dataset, fitting: bool = False, in_columns: bool = False) -> Lines:
+    """`in_columns` is for splines, which make features of their own."""
     rows, features = (
         counted(dataset.n_rows - dataset.n_dropped, "row"),
-        counted(dataset.n_features, "feature"),
+        counted(dataset.schema.raw.n_features, "column")
+        if in_columns
+        else counted(dataset.n_features, "feature"),
     )
     yield "data", f"{rows}, {features} from {file_names(dataset)}"
     yield "read as", dataset.layout

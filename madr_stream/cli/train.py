@@ -77,7 +77,7 @@ def save_and_report(
     is_default = not ("kernel" in arguments or "grid" in arguments) and model.n_targets == 1
     tip = _TIP if is_default else None
     ending = ("time", f"{seconds:.2f} s"), ("model", arguments.output), ("tip", tip)
-    lines = [*data_lines(dataset, fitting=True), skipped, *fit_lines(model)]
+    lines = [*data_lines(dataset, fitting=True, in_columns=bool(model.splines)), skipped, *fit_lines(model)]
     show(arguments.json, facts, [*lines, *holdout_lines(holdout, dataset.options), *ending])
     if not arguments.json:
         show_kinds(model)
