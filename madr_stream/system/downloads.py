@@ -63,7 +63,7 @@ class Download:
         COPIES[os.path.join(folder.path, os.path.basename(self._path))] = self._path
         with scratch_space():
             open(self._path, "xb").close()
-        self._first, self._whole = _submit(self._begin, url), False
+        self._pending: Future[Any] | None = _submit(self._begin, url)
 
     @classmethod
     def of(cls, url: Url, memory: int) -> "Download":
@@ -76,9 +76,9 @@ class Download:
 
     def result(self, url: Url) -> LocalCopy:
         """Wait for all of it."""
-        if not self._whole:
+        if pending := self._pending:
             try:
-                begun, others = self._first.result()
+                begun, others = pending.result()
                 for other in others:
                     other.result()
                 if others:
@@ -88,7 +88,7 @@ class Download:
             except BaseException:
                 self.cancelled = True
                 raise
-            self._whole = True
+            self._pending = None  # a store may have a million
         return self._path
 
     def _begin(self, url: Url) -> tuple[Begun, list[Future[None]]]:

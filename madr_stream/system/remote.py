@@ -106,6 +106,7 @@ class Remote:
         )
         options = {"on_error": "raise"} if walks else {}
         found = attempt(folder, lambda: self._fs.find(path, detail=True, **options))
+        self._fs.invalidate_cache()  # or it would keep far more of each file than its size
         return {_relative(name, path): info["size"] for name, info in found.items()}
 
     def begin(self, url: Url, length: int, write: Write) -> Begun:

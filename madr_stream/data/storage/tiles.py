@@ -135,10 +135,16 @@ class Tiled(Stored):
         with band.lock:
             if band.rows is None:
                 self._recent = (*self._recent[-2 * self._threads :], top)
-                rows = np.empty((min(self.block, self.shape[0] - top), *self.shape[1:]), self.dtype)
-                self._decode(top, rows)
-                band.rows = rows
+                band.rows = self._band(top)
             return band.rows
+
+    def _band(self, top: int) -> Array:
+        shape = (min(self.block, self.shape[0] - top), *self.shape[1:])
+        if self._tile_shape[1:] == shape[1:]:  # one tile, which needs no copy
+            return self._tile((top, *[0] * len(shape[1:])))[: shape[0]]
+        rows = np.empty(shape, self.dtype)
+        self._decode(top, rows)
+        return rows
 
     def _decode(self, top: int, out: Array) -> None:
         # Narrow tiles are gathered by column, then transposed in one go.

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import takewhile
+from itertools import islice, takewhile, tee
 from typing import IO, Any
 
 from ....errors import DataError
@@ -218,9 +218,13 @@ class _AtUrl(_Listed):
     def keys(self, prefix: str, expected: Iterable[str]) -> Iterable[str]:
         if self._sizes is not None:
             return super().keys(prefix, expected)
-        expected = list(expected)
-        self.expect(prefix + key for key in expected)
-        return [key for key in expected if self._exists(prefix + key)]
+        expected, ahead = tee(expected)
+        self.expect(prefix + key for key in islice(ahead, self.reads_ahead))
+        found = []
+        for key in expected:
+            self.expect(prefix + each for each in islice(ahead, 1))
+            found += [key] * self._exists(prefix + key)
+        return found
 
     def _exists(self, key: str) -> bool:
         with suppress(FileNotFoundError):
