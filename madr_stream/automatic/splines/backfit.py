@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._core.backfitting import Block, best_penalty
 from ...data.chunk import Array
-from ...features.splines import HATS, Basis, Line
+from ...features.splines import HATS, LEVELS, Basis, Line
 from .bases import Bases, Sampled
 
 LEAST_NOISE = 1e-10  # as a share of the target's variance
@@ -20,6 +20,7 @@ LEAST_NOISE = 1e-10  # as a share of the target's variance
 WEAKEST, STRONGEST = 1e-7, 1e3
 MOST_DEVIATION = 0.7  # of a term's prior, in the target's. With more, a few rows could throw its corners far
 FIRST_PENALTY = 100  # rows
+MOST_DISCOUNTED = 8  # mixtures of lines
 FEWEST_SWEEPS, MOST_SWEEPS, MOST_LINE_SWEEPS, LEAST_PROGRESS = 2, 8, 100, 0.01
 
 
@@ -53,6 +54,9 @@ class _Lines:
     def products(self, weights: Array, residuals: Array, coef: Array) -> Array:
         products = self._rows @ (weights * residuals) @ self.axes + self.spectrum * coef
         return np.column_stack([products, self.noise * self.spectrum])
+
+    def mixture(self, axis: int) -> Array:
+        return self.axes[:, axis] @ self._rows
 
     def subtract(self, coef: Array, residuals: Array) -> None:
         residuals -= self.axes @ coef @ self._rows
@@ -135,6 +139,30 @@ class Backfit:
             self._sweep()
             if count >= FEWEST_SWEEPS and self.noise > (1 - LEAST_PROGRESS) * before:
                 break
+
+    def discount_lines(self) -> None:
+        """Choose the lines' penalty again, with the levels' effects integrated out and not taken as known.
+
+        A mixture of lines that is constant within levels, as of a month and its date, has only the levels
+        for its evidence. Were it credited with their rows, lines that nearly cancel could grow without bound.
+        """
+        keys = [term for bases, term in self.terms.items() if len(bases) == 1 and bases[0].kind == LEVELS]
+        lines, spectrum = self.straight, self._lines.spectrum.copy()
+        if not (keys and self.lines):
+            return
+        for j in np.argsort(-np.abs(lines.coef))[:MOST_DISCOUNTED]:
+            mixture, explained = self._lines.mixture(j), 0.0
+            for term in keys:
+                sums = term.block.products(self.weights, mixture, np.zeros_like(term.coef))[:, 0]
+                explained = max(explained, sums**2 @ (1 / (term.band[:, 0] + term.penalty)))
+            spectrum[j] = max(spectrum[j] - explained, 0)
+        products = np.column_stack([(spectrum + lines.penalty) * lines.coef, self.noise * spectrum])
+        limits = lines.penalty, max(STRONGEST * lines.trace, lines.penalty)
+        lines.penalty, _, coef = best_penalty(spectrum[:, None], products, self.noise, limits[1], *limits)
+        lines.block.subtract(coef - lines.coef, self.residuals)
+        lines.coef = coef
+        for term in keys:
+            self.visit(term)
 
     def _sweep(self) -> None:
         self.residuals -= self.weights @ self.residuals / self.n_rows

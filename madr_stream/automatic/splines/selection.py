@@ -107,6 +107,7 @@ class Selector:
 
     def _settle(self) -> None:
         fit = self._fit
+        fit.discount_lines()
         fit.settle()
         for term in [term for term in fit.terms.values() if term.gain <= self._price(term.bases) / 2]:
             fit.remove(term)
