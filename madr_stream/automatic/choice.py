@@ -25,6 +25,7 @@ FIRST_PENALTY = 3.0  # about the best where the features explain a quarter of th
 FIRST_KERNEL_PENALTY = 0.3  # many landmarks are asked for where they explain far more
 # With more, rows crowd onto the tube's edge, and with no active set a certificate takes hundreds of passes.
 MOST_SMOOTH_LEVERAGE = 0.25
+QUARTILE_DENSITY = 0.86  # of normal residuals, at both quartiles, in interquartile ranges
 MOST_CHANCE = 0.06  # with more, the sample cannot tell what the hinges would do to the slopes
 LEAST_TWIN_WEIGHT = 100  # of the whole loss; under less, the penalty on the intercepts would narrow the band
 
@@ -54,6 +55,7 @@ class Evidence:
     design: Design
     n_rows: float  # Kish's effective number
     plentiful: bool  # rows so outnumber features that a strength of one does no harm
+    needs_smooth: bool = False  # there is no active set, so hinges that few rows shape would be slow to settle
 
     @classmethod
     def of(
@@ -82,6 +84,8 @@ class Evidence:
             strengths[j], tubes[j] = choose_mix(
                 self.residuals.of_target(j) if count > 1 else self.residuals, scaled, free_mix
             )
+        if self.needs_smooth and free_mix and (most := _most_tube(self.residuals, loss)) < tubes[0]:
+            strengths[0], tubes[0] = choose_mix(self.residuals, loss.scaled(1.0, most), False)[0], most
         if self.plentiful:
             weaker = penalties * usual < 0.99 * USUAL_PENALTY
             strengths = np.where(weaker, np.maximum(strengths, usual), usual)
@@ -90,6 +94,13 @@ class Evidence:
         if by_asgd and not loss.curvature:  # its few passes do not settle strong hinges alone
             strengths = np.minimum(strengths, usual)
         return Choice(_rounded(np.where(varies, strengths, usual)), _rounded(tubes))
+
+
+def _most_tube(residuals: Residuals, loss: Loss) -> float:
+    """The factor on the hinges at which their curvature raises the leverage to the most that is smooth."""
+    spare = MOST_SMOOTH_LEVERAGE / max(residuals.ridge.leverage, 1e-9) - 1
+    low, high = residuals.quantiles(np.array([0.25, 0.75]))
+    return max(spare, 0.0) * loss.curvature * float(high - low) / (QUARTILE_DENSITY * loss.cap)
 
 
 def _rounded(values: Array) -> Any:

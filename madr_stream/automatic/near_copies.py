@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from ..data.chunk import Array, Chunk
+from ..data.encoding.encoder import TIME, Column
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments
 from ..features.scaling import Scaling
@@ -26,6 +27,7 @@ GAPS = 3, 1  # in bins; a wide one gives the surer groups
 LEAST_TWINNED, BEYOND_CHANCE = 0.5, 0.2  # the share of rows that have twins, and then a gap
 LEAST_TOGETHER = 0.8  # the share of twins that end in one group; along a regular series it is less
 MOST_VARIANCE = 0.25  # the share of any column's that lies between twins
+MOST_TARGET_VARIANCE = 0.5  # and of the target's; with more, each twin is evidence of its own
 ANCHORED_ROWS = 8192  # each of whose groups gets a number of its own
 _BLOCK = 512  # rows
 
@@ -105,6 +107,8 @@ def near_groups(passes: Passes, keys: RowKeys) -> Array | None:
     columns, sample = keys.columns, keys.sample.take(np.flatnonzero(keys.sample.row_weights()))
     if sample.n_rows < 2 * FEWEST_DISTINCT or sample.n_features > MOST_COLUMNS:
         return None
+    if (encoder := passes.dataset.schema.encoder) and any(map(_names_its_rows, encoder.used)):
+        return None
     assert sample.y is not None
     space = _Space.of(columns, keys.target)
     points = space(sample)
@@ -126,7 +130,9 @@ def near_groups(passes: Passes, keys: RowKeys) -> Array | None:
     if not some.any() or together.mean() < LEAST_TOGETHER:
         return None
     pairs = sample.take(probes[some]), sample.take(twins[some].argmax(axis=1))
-    if not _are_subjects(sample, *pairs, columns, len(nearest.anchors)):
+    steps = np.subtract(*(each.with_targets([0]).y for each in pairs))  # type: ignore[call-overload]
+    share_targets = np.mean(steps**2) / 2 <= MOST_TARGET_VARIANCE * keys.target.variance[0]
+    if not (share_targets and _are_subjects(sample, *pairs, columns, len(nearest.anchors))):
         return None
     if sample.n_rows < min(ANCHORED_ROWS, passes.n_rows):
         more = passes.map(partial(_some_points, space, ANCHORED_ROWS / passes.n_rows))
@@ -134,6 +140,11 @@ def near_groups(passes: Passes, keys: RowKeys) -> Array | None:
     table = np.concatenate(list(passes.map(nearest, 2.0 * len(nearest.anchors))))
     crowded = np.bincount(table)[table] > 2 * len(table) / FEWEST_DISTINCT  # by nature
     return np.where(crowded, len(nearest.anchors) + np.arange(len(table)), table)
+
+
+def _names_its_rows(column: Column) -> bool:
+    """A table with times or many levels says itself which rows belong together, and those will recur."""
+    return column.kind == TIME or len(column.levels) >= FEWEST_DISTINCT
 
 
 def _some_points(space: _Space, share: float, chunk: Chunk) -> Array:

@@ -31,6 +31,8 @@ from .prepare import prepare_linear
 from .screening import screen
 from .settings import FeatureSettings, FitSettings
 
+MOST_HINGED_FEATURES = 1000  # beyond these, an active set is too dear
+
 
 @dataclass(frozen=True, eq=False)
 class Expanding(Reshaping):
@@ -87,7 +89,7 @@ def choose(
     copies, rows = keys.copies_per_row(passes.n_rows), keys.distinct(sample.numbers)
     rows, y = rows[np.argsort(sample.numbers[rows])], np.asarray(sample.rows.y)
     weights = sample.weighted(None).row_weights()[rows]
-    matrix = sample.rows.take(rows).matrix()
+    matrix, own = sample.rows.take(rows).matrix(), sample.rows.row_weights()[rows]
     columns = np.ascontiguousarray((matrix.toarray() if sample.rows.sparse else matrix).T, float)
     del matrix, sample, keys
     design = prepare_linear(passes, statistics, settings, FeatureMap()).designs[0]
@@ -102,12 +104,13 @@ def choose(
         passes.resources.threads,
     )
     n_rows = effective_rows(design, statistics.sample.rows)
+    is_large = found.splines.n_features > MOST_HINGED_FEATURES
     residuals = found.for_all_rows(
         (unit or 1) / design.scaling.y_scale,
-        copies * design.weight / n_rows,
+        copies * float(own @ np.asarray(found.noise_weights)),
         min(len(y) * copies / n_rows, 1),
     )
-    return Chosen(found.splines, Evidence(residuals, design, n_rows, plentiful=False), described)
+    return Chosen(found.splines, Evidence(residuals, design, n_rows, False, is_large), described)
 
 
 def _drawn(passes: Passes, statistics: DataStatistics, seed: int, plan: SplinePlan) -> Sample:

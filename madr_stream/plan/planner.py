@@ -340,6 +340,9 @@ def _wide_stages(
     if shape.overlapping and shape.n_shards and has_room:  # the shards' sweeps would undo each other's work
         until = int(min(limit, OVERLAPPING_PASSES))
         return [Stage("primal", "block", until), *[Stage("dual", "diagonal", limit)] * (until < limit)]
+    if shape.overlapping and smooth and has_room:  # no diagonal suits such features, however few the rows
+        until = int(min(limit, BLOCK_PASSES)) if loss.cap else limit
+        return [Stage("primal", "block", until), *[Stage("dual", "diagonal", limit)] * (until < limit)]
     if shape.sparse and smooth and has_room and shape.n_rows >= ROWS_PER_SMOOTH_FEATURE * shape.n_features:
         until = int(min(limit, BLOCK_PASSES, PASSES_PER_ROW * shape.n_rows / shape.n_features))
         later = Stage("dual", "diagonal", int(min(limit, until + max(2 * sweeps, 3 * TYPICAL_SWEEPS))))

@@ -93,10 +93,15 @@ class Backfit:
     def line_coef(self) -> Array:
         return self._lines.axes @ self.straight.coef
 
+    @property
+    def line_squares(self) -> Array:
+        """Each one's sum of squares."""
+        return self.line_coef**2 * (self._lines.axes**2 @ self._lines.spectrum)
+
     def effects(self) -> Array:
         """For each variable, about the gain of its line and of all its terms."""
-        effects, sizes = np.zeros(len(self.variables)), self._lines.axes**2 @ self._lines.spectrum
-        effects[[line.variable for line in self.lines]] = self.line_coef**2 * sizes / (2 * self.noise)
+        effects = np.zeros(len(self.variables))
+        effects[[line.variable for line in self.lines]] = self.line_squares / (2 * self.noise)
         for term in self.terms.values():
             effects[[basis.variable for basis in term.bases]] += term.gain
         return effects
@@ -117,7 +122,10 @@ class Backfit:
         least = self.noise / self.variance / MOST_DEVIATION**2 if term.bases else 0.0
         least = max(least, WEAKEST * term.trace / self.n_rows)
         limits = least, max(STRONGEST * term.trace, least)
-        term.penalty, term.gain, coef = best_penalty(term.band, products, self.noise, term.penalty, *limits)
+        # The lines' evidence has a second peak if the target follows a difference of nearly equal columns.
+        starts = [term.penalty] if term.bases else [term.penalty, least]
+        found = (best_penalty(term.band, products, self.noise, start, *limits) for start in starts)
+        term.penalty, term.gain, coef = max(found, key=lambda each: each[1])
         return coef
 
     def visit(self, term: Fitted) -> None:

@@ -19,13 +19,17 @@ from .selection import Pair, Selector
 # A visit takes the other terms as known. Where they overlap, that makes a term's penalty too strong.
 OVERLAP = 0.6
 FEWEST_FADING_KNOTS, LEAST_PERSISTENCE = 9, 0.5
-CURVED_REACH = 1.0  # in ranges: how far beyond its range a line goes on, if its variable has terms too
+# How many ranges a line goes on beyond its range, if its variable's terms have this share of its variance.
+CURVED_REACH, SLIGHT_CURVE = 1.0, 0.1
+LEAST_EFFECTIVE, NEGLIGIBLE_WEIGHT = 0.25, 0.01  # shares of the rows, and of their weight
 
 
 @dataclass(frozen=True)
 class Found:
     splines: Splines  # scaled to a total variance of about one
     residuals: Residuals  # whose ridge has the penalty for rows of unit weight
+    # The rows' own weights, times these, give the noise in a weighted sum against that of unit weights.
+    noise_weights: Array | None = None
 
     def for_all_rows(self, unit: float, row_weight: float, share: float) -> Residuals:
         """For a target that is `unit` times as large, and rows of which the sample is this share."""
@@ -49,14 +53,26 @@ def choose_splines(
     threads: int,
 ) -> Found:
     """`columns` has a row of values for each variable. `y` is standardised."""
-    weights = weights * (weights.sum() / (weights @ weights))
+    given, weights = weights, _tempered(weights)
+    weights *= weights.sum() / (weights @ weights)
     sampled = in_parallel([partial(Sampled, *each) for each in zip(variables, columns, strict=True)], threads)
     lines = [_line(each, weights) for each in sampled if each.varies and not each.levels]
     fit = Backfit(sampled, lines, y, weights)
     selector = Selector(fit, most_features, threads)
     selector.add_singles()
     selector.add_pairs(pairs)
-    return _found(fit, float(weights @ y) / fit.n_rows - float(y.min()))
+    found, squares = _found(fit, float(weights @ y) / fit.n_rows - float(y.min())), fit.residuals**2 + 1e-300
+    return replace(found, noise_weights=given * squares / (given.sum() * (weights @ squares) / fit.n_rows))
+
+
+def _tempered(weights: Array) -> Array:
+    """Capped, if a few rows would otherwise be all the evidence. Negligible ones stay negligible."""
+    ordered = np.sort(weights)
+    before, above = np.cumsum(ordered) - ordered, np.arange(len(ordered), 0, -1)
+    n_effective = (before + above * ordered) ** 2 / (np.cumsum(ordered**2) + (above - 1) * ordered**2 + 1e-300)
+    lowest = np.searchsorted(before + ordered, NEGLIGIBLE_WEIGHT * ordered.sum())
+    enough = np.flatnonzero(n_effective >= LEAST_EFFECTIVE * len(ordered))
+    return np.minimum(weights, ordered[max([lowest, *enough[-1:]])])
 
 
 def _line(sampled: Sampled, weights: Array) -> Line:
@@ -72,11 +88,14 @@ def _found(fit: Backfit, headroom: float) -> Found:
     priors = np.array([1 / straight.penalty] + [1 / (OVERLAP * term.penalty) for term in fitted])
     penalty = fit.n_rows / float(priors @ [term.trace for term in (straight, *fitted)])
     line_scale, *scales = np.sqrt(priors * penalty).tolist()
-    curved = {basis.variable for term in fitted for basis in term.bases}
-    lines = [replace(line, scale=line.scale * line_scale) for line in fit.lines]
+    curved = np.zeros(len(fit.variables))
+    for term in fitted:
+        curved[[basis.variable for basis in term.bases]] += term.band[:, 0] @ term.coef**2
     lines = [
-        _limited(line, fit.variables[line.variable]) if line.variable in curved else line for line in lines
+        _limited(line, fit.variables[line.variable]) if curved[line.variable] > SLIGHT_CURVE * size else line
+        for line, size in zip(fit.lines, fit.line_squares, strict=True)
     ]
+    lines = [replace(line, scale=line.scale * line_scale) for line in lines]
     terms = [_faded(term, scale) for term, scale in zip(fitted, scales, strict=True)]
     coef = np.concatenate(
         [fit.line_coef / line_scale, *(table.ravel() / term.scale for term, table in terms)]

@@ -37,8 +37,10 @@ class Selector:
         self._variables = [each for each in fit.variables if each.varies]
 
     def add_singles(self) -> None:
-        for rank in range(len(SEGMENTS)):
-            singles = [(each.singles[rank],) for each in self._variables if rank < len(each.singles)]
+        """A trend's curves come last: they could take the place of a season, which would then never recur."""
+        for trends, rank in product((False, True), range(len(SEGMENTS))):
+            variables = (each for each in self._variables if (each.variable.part == "trend") == trends)
+            singles = [(each.singles[rank],) for each in variables if rank < len(each.singles)]
             if self._add(singles, len(singles)):
                 self._settle()
 
