@@ -91,8 +91,13 @@ def test_a_stream_is_a_fit_at_first_and_resumes_bit_for_bit_at_any_stage(digest)
     assert error(model, *test) < 1.15
 
 
-def test_a_stream_learns_days_levels_and_values_that_come_late(digest):
+@pytest.mark.parametrize(
+    ("digest", "full"), [("gram", False), ("gram", True), ("wide", True)], indirect=["digest"]
+)
+def test_a_stream_learns_days_levels_and_values_that_come_late(digest, full, monkeypatch):
     model = MADRRegressor(**SPLINE).partial_fit(*visits(1500))
+    if full:  # a Gram matrix has no room for more features
+        monkeypatch.setattr(gram_digest, "MOST_COLUMNS", model.model_.splines.n_features)
 
     def late(seed, step):
         X, y = visits(1500, seed, range(40 + 5 * step, 45 + 5 * step), range(7 + step))
@@ -102,7 +107,7 @@ def test_a_stream_learns_days_levels_and_values_that_come_late(digest):
     for step in range(2):
         model.partial_fit(*late(1 + step, step))
     assert max(error(model, *late(5, step)) for step in range(2)) < 1.25
-    assert error(model, *visits(1000, 9)) < 1.25
+    assert error(model, *visits(1000, 9)) < 1.25 and model._stream.wide == full
 
 
 def test_the_update_command_adds_new_days_and_calibrates_again(cli):
