@@ -14,7 +14,7 @@ from madr_stream.errors import extra
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "tables.md", "streaming.md"])
+@pytest.mark.parametrize("page", ["python.md", "tables.md", "targets.md", "streaming.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     text, names = (DOCS / page).read_text(encoding="utf-8"), {}
     examples = list(re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))

@@ -230,4 +230,6 @@ def _attach(sources: list[Any], role: str, path: str, start: int, n_rows: int) -
             role, stored((vector if several else vector.reshape(-1))[start : start + source.n_rows])
         )
         source.schema = replace(source.schema, **{role: os.path.basename(path)})
+        if role == "target":
+            source.schema = replace(source.schema, targets=())
         start += source.n_rows

@@ -183,3 +183,28 @@ def test_commands(cli):
     assert "choose with --target among 'up'" in cli("export m.madr -o m.sql", code=2).err
     assert cli("export m.madr -o m.sql --target left --json")["columns"] == ["p", "q", "r"]
     assert "update is for one target" in cli("update m.madr many.csv -o n.madr", code=2).err
+
+
+def test_a_file_of_targets_replaces_those_beside_the_features(tmp_path, expected):
+    write("h5", path := tmp_path / "data.h5")
+    for y in (Y[:, 1], Y[:, 1:]):
+        np.save(tmp_path / "y.npy", y)
+        with open_dataset(path, target=tmp_path / "y.npy") as data:
+            found = MADRRegressor(C=1).fit(data).predict(X)
+        assert (
+            found.shape == y.shape and np.std(found.reshape(200, -1)[:, 0] - expected[:, 1]) < 0.01 * y.std()
+        )
+
+
+@pytest.mark.parametrize("in_table", [True, False])
+def test_a_level_that_only_one_target_s_rows_have(in_table):
+    table = FRAME.assign(city=np.resize(list("ab"), 200), up=FRAME.up.mask(FRAME.index < 50))
+    table.loc[:49, "city"] = "c"
+    data = (
+        open_dataset(table, target=NAMES)
+        if in_table
+        else open_dataset(table.drop(columns=NAMES), target=table[NAMES])
+    )
+    model = MADRRegressor().fit(data)
+    column = model.get_feature_names_out().tolist().index("city=c")
+    assert model.coef_[0, column] == 0 != model.coef_[1, column]

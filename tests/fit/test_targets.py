@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from madr_stream import ConvergenceWarning, DataError, MADRRegressor, WildValueW
 from madr_stream.fit import joint, targets
 from madr_stream.passes.local import Passes
 from madr_stream.plan import planner
+from madr_stream.solvers.design import Design, TargetDesign
 from madr_stream.solvers.evaluation import Evaluation
 from tests.reference import madr_objective, madr_optimum
 
@@ -249,3 +251,13 @@ def test_a_shortfall_names_the_worst_target_and_a_warm_start_goes_on():
     np.testing.assert_allclose(
         model.set_params(max_passes=1, tol=1e-2).fit(X, Y).objective_, objectives, 1e-6
     )
+
+
+def test_a_target_s_view_shares_no_cached_value_that_depends_on_the_target():
+    cached = {name for name, each in vars(Design).items() if isinstance(each, cached_property)}
+    assert cached - set(TargetDesign.__slots__) == {
+        "variances",
+        "sample_rows",
+        "sample_weights",
+        "_unseen_variances",
+    }

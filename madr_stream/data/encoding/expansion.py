@@ -37,7 +37,7 @@ class Expansion(ABC):
     def facts(self, source: Source, schema: Schema) -> dict[str, Any]:
         """The attributes that a source has under this expansion."""
         row_bytes = self.values_per_row * (self.dtype.itemsize + 4 * self.sparse)
-        row_bytes += 8 * (self.sparse + source.has_target + source.has_weights)
+        row_bytes += 8 * (self.sparse + source.has_target * source.n_targets + source.has_weights)
         sizes = {"n_values": source.n_rows * self.values_per_row, "nbytes": source.n_rows * row_bytes}
         return {"schema": schema, "sparse": self.sparse, **sizes}
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ParameterError
-from ...system.resources import Resources
+from ...system.resources import MB, Resources
 from ...system.threads import in_order, in_parallel
 from ..chunk import Array, Chunk, in_all
 from ..encoding.encoder import CATEGORY, Column
@@ -49,7 +49,7 @@ class RawTable(Source):
         raise self.fault or NotImplementedError(f"{self.name} has not been encoded")
 
     def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
-        return [*range(0, self.n_rows, max(1, min(max_rows, max_bytes // 8))), self.n_rows]
+        return [*range(0, self.n_rows, max(1, min(max_rows, max_bytes // (8 * self.n_targets)))), self.n_rows]
 
     def cells(self, start: int, stop: int) -> tuple[list[Array], list[Array]]:
         y = self._vector("target", start, stop)
@@ -68,7 +68,8 @@ class RawTable(Source):
 
     def labelled(self, start: int, stop: int) -> Array | None:
         """Which of these rows a fit can use. None if it is all of them."""
-        y, weights = (self._vector(role, start, stop) for role in ("target", "weights"))
+        weights = self._vector("weights", start, stop)
+        y = self._vector("target", start, stop) if self.n_targets == 1 else self._some_target(start, stop)
         if self.training:
             belongs, first = self.training
             weights = belongs(np.arange(first + start, first + stop)) * (1 if weights is None else weights)
@@ -110,6 +111,18 @@ class RawTable(Source):
         self._side_runs = self._side_runs or list(map(Run, self.sides))
         pairs = zip(self._side_runs, self.side_schema.types, strict=True)
         return pa.table([side_cells(run, kind, start, stop) for run, kind in pairs], self.side_schema.names)
+
+    def _some_target(self, start: int, stop: int) -> Array:
+        """For each row a target that it has, or NaN. It never holds all the rows' targets."""
+        targets = self.vectors["target"]
+        if not isinstance(targets, PieceMatrix):
+            runs = pairwise([*range(start, stop, max(MB // (8 * self.n_targets), 1)), stop])
+            return np.concatenate([[], *(np.fmax.reduce(read_vector(targets, *run), axis=1) for run in runs)])
+        found = np.full(stop - start, np.nan)
+        for run in targets.runs:
+            if start == stop or not np.isnan(np.fmax(found, run.values(start, stop), out=found)).any():
+                break
+        return found
 
     def _vector(self, role: str, start: int, stop: int) -> Array | None:
         return read_vector(self.vectors[role], start, stop) if role in self.vectors else None

@@ -37,6 +37,10 @@ def read_vector(vector: Stored, start: int, stop: int) -> Array:
     return vector.read(start, stop, float_type(vector.dtype))
 
 
+def _row_bytes(vector: Stored) -> int:
+    return 8 if vector.width == 1 else vector.width * float_type(vector.dtype).itemsize
+
+
 class MatrixSource(Source):
     def __init__(
         self, name: str, schema: Schema, values: Stored, n_rows: int, y: Stored | None, weights: Stored | None
@@ -58,11 +62,14 @@ class MatrixSource(Source):
     def attach(self, role: str, vector: Stored) -> None:
         """Set the "target" or the "weights"."""
         require_one_for_each_row(self.name, self.n_rows, role, vector.shape)
-        if role not in self._vectors:
-            self._add_row_bytes(8 if vector.width == 1 else vector.width * float_type(vector.dtype).itemsize)
-        if role == "target" and vector.width > 1:
-            self.n_targets, self.slow = vector.width, self.slow or vector.slow
-            self.target_size = float_type(vector.dtype).itemsize
+        self._add_row_bytes(
+            _row_bytes(vector) - (_row_bytes(self._vectors[role]) if role in self._vectors else 0)
+        )
+        if role == "target":
+            self.n_targets, self.target_size = vector.width, _row_bytes(vector) // vector.width
+            # To decode them once, the features must be copied too.
+            many = vector.width > 1 and 8 * math.prod(vector.shape) > math.prod(self.values.shape)
+            self.slow |= many and vector.slow
         self._vectors[role] = vector
         self.watch(vector.files)
         self.has_target, self.has_weights = "target" in self._vectors, "weights" in self._vectors
