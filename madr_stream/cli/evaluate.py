@@ -47,12 +47,8 @@ def run(arguments: Arguments) -> None:
 
             scores |= left_out_scores(passes, model)
     facts, band = data_facts(dataset), ("intervals", describe_band(model))
-    means = [
-        (f"mean {name}" if model.by_target else name, each)
-        for name, each in scores.items()
-        if name != "targets"
-    ]
-    show(arguments.json, facts | scores, [*data_lines(dataset), *means, band])
+    means = {"scores": "means over the targets" if model.by_target else None, **scores, "targets": None}
+    show(arguments.json, facts | scores, [*data_lines(dataset), *means.items(), band])
     if not arguments.json:
         show_targets(scores.get("targets", {}), SCORES)
     if histograms:

@@ -134,7 +134,8 @@ class Model:
         """
         if interval:
             prediction, half_gap, below, above = self._evaluate(chunk, *self._interval_terms)
-            result = np.moveaxis(np.empty((3, *prediction.shape)), 0, -1)  # each part is contiguous
+            result = np.empty((3, *prediction.shape))  # each part is contiguous
+            result = result.T if result.ndim == 2 else result.transpose(1, 2, 0)
             result[..., 0] = prediction
             np.subtract(prediction, self.band.reach(half_gap, below), out=result[..., 1])
             np.add(prediction, self.band.reach(half_gap, above), out=result[..., 2])

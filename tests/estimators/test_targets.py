@@ -155,7 +155,7 @@ def test_commands(cli):
     model = load_model("m.madr")
     predictions, bands = model.predict(X), model.predict_interval(X)
     assert cli("evaluate m.madr many.csv --json")["r2"] == pytest.approx(model.score(X, Y))
-    assert "mean rmse" in cli("evaluate m.madr many.csv").out
+    assert "means over the targets" in cli("evaluate m.madr many.csv").out
 
     assert "apostrophe" in cli("predict m.madr many.csv -o out.csv").err
     assert list(written := pd.read_csv("out.csv")) == ["up", "'=a,b", "left"]
@@ -208,3 +208,10 @@ def test_a_level_that_only_one_target_s_rows_have(in_table):
     model = MADRRegressor().fit(data)
     column = model.get_feature_names_out().tolist().index("city=c")
     assert model.coef_[0, column] == 0 != model.coef_[1, column]
+
+
+def test_a_target_that_begins_with_gaps_is_found_again(tmp_path):
+    FRAME.assign(up=FRAME.up.mask(FRAME.index < 150)).to_csv(path := tmp_path / "late.csv", index=False)
+    model = MADRRegressor().fit(X_named := FRAME[["p", "q", "r"]], FRAME[NAMES])
+    own = model.evaluate(X_named[150:], Y[150:])["targets"]["up"]
+    assert model.evaluate(path)["targets"]["up"] == pytest.approx(own)

@@ -98,7 +98,7 @@ def choose_roles(
     if not any(j < n_own for j in features):
         raise DataError(f"{name} has no feature columns beside the target; it has {listing(names)}")
     if model:
-        if options.target is None and any(j in text_columns for j in targets):
+        if options.target is None and all(j in text_columns for j in targets):
             targets = []
         return Roles(features, targets, weights, model)
     feature_names = tuple(names[j] for j in features)
