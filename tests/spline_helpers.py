@@ -2,10 +2,20 @@
 
 import numpy as np
 import pandas as pd
+import pytest
+
+from madr_stream.automatic import likelihood
 
 NOISE = 0.3
 SPLINE = {"kernel": "spline", "interactions": 1}
 AUTO = {"kernel": "auto", "interactions": 1, "n_components": 20}
+
+
+@pytest.fixture(autouse=True)
+def rough_metrics(monkeypatch):
+    """A kernel's metric takes most of the time of a small comparison of kinds."""
+    monkeypatch.setattr(likelihood, "STEPS", 4)
+    monkeypatch.setattr(likelihood, "MIXING_STEPS", 4)
 
 
 def bent(n, seed=0):

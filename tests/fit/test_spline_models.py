@@ -10,7 +10,7 @@ from madr_stream.estimators import kinds
 from madr_stream.fit import splines
 from tests.estimators.test_sklearn import EXCUSED
 from tests.fit.test_checkpoint import StopAfter
-from tests.spline_helpers import AUTO, NOISE, SPLINE, bent, error
+from tests.spline_helpers import AUTO, NOISE, SPLINE, bent, error, rough_metrics  # noqa: F401
 
 
 def uneven(n, seed):

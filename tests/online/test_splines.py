@@ -17,7 +17,7 @@ from madr_stream.features.splines import HATS, LEVELS, SCORES, Basis, Line, Spli
 from madr_stream.features.variables import Variable
 from madr_stream.online import gram_digest
 from madr_stream.online.stream import Stream
-from tests.spline_helpers import AUTO, SPLINE, bent, error, visits
+from tests.spline_helpers import AUTO, SPLINE, bent, error, rough_metrics, visits  # noqa: F401
 
 
 @pytest.fixture(params=["gram", "wide"])

@@ -4,7 +4,7 @@ import numpy as np
 
 from madr_stream import MADRRegressor, open_dataset
 from madr_stream.cluster import open_shards
-from tests.spline_helpers import AUTO, SPLINE, bent, visits
+from tests.spline_helpers import AUTO, SPLINE, bent, rough_metrics, visits  # noqa: F401
 
 from .test_cluster import by_target, client, shards  # noqa: F401
 

@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 from madr_stream import MADRRegressor, MADRRegressorCV, WildValueWarning, load_model
 from madr_stream.errors import ParameterError
-from tests.spline_helpers import AUTO, NOISE, SPLINE, bent, error, visits
+from tests.spline_helpers import AUTO, NOISE, SPLINE, bent, error, rough_metrics, visits  # noqa: F401
 
 RMSE = "neg_root_mean_squared_error"
 

@@ -69,7 +69,9 @@ def _tempered(weights: Array) -> Array:
     """Capped, if a few rows would otherwise be all the evidence. Negligible ones stay negligible."""
     ordered = np.sort(weights)
     before, above = np.cumsum(ordered) - ordered, np.arange(len(ordered), 0, -1)
-    n_effective = (before + above * ordered) ** 2 / (np.cumsum(ordered**2) + (above - 1) * ordered**2 + 1e-300)
+    n_effective = (before + above * ordered) ** 2 / (
+        np.cumsum(ordered**2) + (above - 1) * ordered**2 + 1e-300
+    )
     lowest = np.searchsorted(before + ordered, NEGLIGIBLE_WEIGHT * ordered.sum())
     enough = np.flatnonzero(n_effective >= LEAST_EFFECTIVE * len(ordered))
     return np.minimum(weights, ordered[max([lowest, *enough[-1:]])])
