@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from madr_stream import TPISVR, DataError, MADRRegressor, WildValueWarning, load_model
 from madr_stream.data import Chunk
 from madr_stream.errors import ParameterError
-from madr_stream.estimators import first_rows
+from madr_stream.estimators import first_rows, kinds
 from madr_stream.features.spline_growth import grown_splines
 from madr_stream.features.splines import HATS, LEVELS, SCORES, Basis, Line, Splines, SplineTerm
 from madr_stream.features.variables import Variable
@@ -64,7 +64,10 @@ def test_a_loaded_model_goes_on_as_what_it_chose(parameters, digest, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "digest"), [("linear", "wide"), ("kernel", "gram")], indirect=["digest"])
-def test_auto_goes_on_as_another_kind(kind, digest):
+def test_auto_goes_on_as_another_kind(kind, digest, monkeypatch):
+    if kind == "linear":
+        monkeypatch.setattr(kinds, "LEAST_GAIN", 0.1)  # so that chance does not pick the kind
+
     def rows(n, seed):
         X = bent(n, seed)[0]
         y = X.sum(axis=1) if kind == "linear" else 5 * np.exp(-2 * (X**2).sum(axis=1))
