@@ -1,5 +1,6 @@
 """Local copies of URLs. Each byte is fetched once, in ranges, with several requests in flight."""
 
+import errno
 import itertools
 import os
 import posixpath
@@ -12,7 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from .calls import write_at
-from .remote import Begun, Write, attempt, connect
+from .remote import Write, attempt, connect
 from .resources import MB
 from .temporary import ScratchFolder, scratch_space
 from .urls import COPIES, LocalCopy, Url
@@ -63,6 +64,7 @@ class Download:
         COPIES[os.path.join(folder.path, os.path.basename(self._path))] = self._path
         with scratch_space():
             open(self._path, "xb").close()
+        self._begun: Any = None  # stays so if there is no such file
         self._pending: Future[Any] | None = _submit(self._begin, url)
 
     @classmethod
@@ -78,26 +80,33 @@ class Download:
         """Wait for all of it."""
         if pending := self._pending:
             try:
-                begun, others = pending.result()
-                for other in others:
+                for other in (others := pending.result()):
                     other.result()
                 if others:
-                    attempt(url, partial(self._remote.finish, url, begun))
-            except FileNotFoundError:
-                raise  # and it is not asked for again
+                    attempt(url, partial(self._remote.finish, url, self._begun))
             except BaseException:
                 self.cancelled = True
+                with url.session.lock:  # its errors refer to the session, and would keep the copies alive
+                    url.session.downloads.pop(url.path, None)
                 raise
             self._pending = None  # a store may have a million
+        if self._begun is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(url))
         return self._path
 
-    def _begin(self, url: Url) -> tuple[Begun, list[Future[None]]]:
-        begun: Begun = self._receive(url, partial(self._remote.begin, url, self._length), os.O_TRUNC)
+    def _begin(self, url: Url) -> list[Future[None]]:
+        """Fetch the first range, and ask for the others."""
+        try:
+            begun = self._begun = self._receive(
+                url, partial(self._remote.begin, url, self._length), os.O_TRUNC
+            )
+        except FileNotFoundError:
+            return []
         parts = (
             partial(self._remote.fetch, url, start, min(begun.size, start + self._length), begun)
             for start in range(begun.received, begun.size, self._length)
         )
-        return begun, [_submit(self._receive, url, part) for part in parts]
+        return [_submit(self._receive, url, part) for part in parts]
 
     def _receive(self, url: Url, request: Callable[[Write], Any], flags: int = 0) -> Any:
         def write(descriptor: int, offset: int, data: bytes) -> None:
