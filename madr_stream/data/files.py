@@ -40,9 +40,8 @@ def open_files(
     given, options = path_list(paths), replace(options, **vector_files(options))
     with ExitStack() as pipes, ExitStack() as stack:
         downloads = stack.enter_context(ExitStack())
-        for url, path in zip(given, [paths] if isinstance(paths, str | os.PathLike) else paths, strict=True):
-            if isinstance(url, Url) and url is not path:  # otherwise its downloads are the caller's
-                downloads.callback(url.session.close)
+        for url in (path for path in (*given, *vector_files(options).values()) if isinstance(path, Url)):
+            downloads.callback(url.session.hold())
         paths = [file for path in given for file in files_of(path, options.format)]
         local = fetched(paths, resources.memory)
         options = with_partitions(options, local)

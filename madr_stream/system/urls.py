@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 from weakref import WeakValueDictionary
@@ -21,13 +21,23 @@ class Session:
 
     def __init__(self, token: str):
         self.token, self.lock = token, threading.RLock()
+        self._holders = 0
         self.remote: Any = None
         self.folder: Any = None
         self.downloads: dict[str, Any] = {}
 
-    def close(self) -> None:
-        """Stop the downloads, and delete the copies."""
+    def hold(self) -> Callable[[], None]:
+        """Keep the copies until the function that this gives is called."""
         with self.lock:
+            self._holders += 1
+        return self._release
+
+    def _release(self) -> None:
+        """The last holder stops the downloads, and deletes the copies."""
+        with self.lock:
+            self._holders -= 1
+            if self._holders:
+                return
             for download in self.downloads.values():
                 download.cancelled = True
             if self.folder:

@@ -3,6 +3,7 @@
 import mmap
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from madr_stream.system import calls
@@ -16,6 +17,8 @@ class _WithoutMremap(mmap.mmap):
 
 
 def hide_linux(monkeypatch):
+    with suppress(ImportError):
+        import psutil  # noqa: F401  (Dask's; it looks for them once, going by the platform's name)
     for name in _CALLS:
         monkeypatch.delattr(os, name, raising=False)
     monkeypatch.delattr(mmap, "MADV_HUGEPAGE", raising=False)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from ...data import Chunk, ReadOptions, Schema, Source
 from ...data.columns.selection import conformed
@@ -154,6 +154,8 @@ class FilePart:
     def __init__(self, path: str, fractions: tuple[float, float], reading: Reading):
         self._path, self._fractions, self._reading = path, fractions, reading
         self._file: Source | None = None
+        if isinstance(path, Url):
+            finalize(self, path.session.hold())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FilePart, (self._path, self._fractions, self._reading)
