@@ -18,7 +18,7 @@ cdef enum:
     EPOCH = 719468 + 25 * 146097
 
 cdef enum Operation:
-    NUMBER, GAP, CODE, WEEKDAY, MONTH, HOUR, DAY
+    NUMBER, GAP, CODE, WEEKDAY, MONTH, HOUR, SEASON, DAY
 
 cdef struct Slot:
     int32_t operation, column, feature, size
@@ -26,7 +26,8 @@ cdef struct Slot:
     double origin, scale, fill
 
 OPERATIONS = {
-    "number": NUMBER, "gap": GAP, "code": CODE, "weekday": WEEKDAY, "month": MONTH, "hour": HOUR, "day": DAY
+    "number": NUMBER, "gap": GAP, "code": CODE, "weekday": WEEKDAY, "month": MONTH, "hour": HOUR,
+    "season": SEASON, "day": DAY,
 }
 SLOT = np.dtype(
     [(name, "i4") for name in ("operation", "column", "feature", "size")]
@@ -170,7 +171,7 @@ cdef multiversioned compute(const Slot* slot, const Column* columns, Py_ssize_t 
 
 cdef inline void calendar(int32_t operation, const double* seconds, Py_ssize_t n,
                           int32_t* keys) noexcept nogil:
-    """The hour, the day since 1970, the weekday from Monday, or the month from January; all from 0."""
+    """The hour, the day since 1970, the weekday from Monday, the month, or the day of a mean year; from 0."""
     cdef Py_ssize_t i
     cdef int32_t day, year, hour
     cdef double x
@@ -184,6 +185,9 @@ cdef inline void calendar(int32_t operation, const double* seconds, Py_ssize_t n
     elif operation == DAY:
         for i in range(n):
             keys[i] = keys[i] // 24 - EPOCH
+    elif operation == SEASON:
+        for i in range(n):  # 400 years have 146097 days
+            keys[i] = (keys[i] // 24 + 146097 - EPOCH % 146097) % 146097 * 400 % 146097 // 400
     elif operation == WEEKDAY:
         for i in range(n):
             keys[i] = (keys[i] // 24 + 2) % 7

@@ -130,7 +130,7 @@ def near_groups(passes: Passes, keys: RowKeys) -> Array | None:
     if not some.any() or together.mean() < LEAST_TOGETHER:
         return None
     pairs = sample.take(probes[some]), sample.take(twins[some].argmax(axis=1))
-    steps = np.subtract(*(each.with_targets([0]).y for each in pairs))  # type: ignore[call-overload]
+    steps = np.subtract(*(np.asarray(each.with_targets([0]).y) for each in pairs))
     share_targets = np.mean(steps**2) / 2 <= MOST_TARGET_VARIANCE * keys.target.variance[0]
     if not (share_targets and _are_subjects(sample, *pairs, columns, len(nearest.anchors))):
         return None

@@ -15,6 +15,14 @@ class Variable:
     is_ordered: bool = True
     is_ranked: bool = False  # its keys run from the commonest to the rarest
 
+    @property
+    def is_season(self) -> bool:
+        return self.part == "season number"
+
+    @property
+    def has_line(self) -> bool:
+        return not (self.n_keys or self.is_season)
+
 
 def variables_of(schema: Schema) -> list[Variable]:
     if (encoder := schema.encoder) is None:
@@ -24,8 +32,8 @@ def variables_of(schema: Schema) -> list[Variable]:
         column, n_keys = encoder.columns[term.column], 0
         if term.part == "key":
             n_keys = column.n_codes or len(column.days)  # any other day has no effect
-        elif term.part.endswith(" number"):
-            n_keys = 1 + CYCLES[term.part.removesuffix(" number")]
+        elif size := CYCLES.get(term.part.removesuffix(" number")):
+            n_keys = 1 + size
         facts = term.column, term.part, n_keys, term.part != "key", bool(column.n_codes)
         variables += [Variable(len(variables) + k, *facts) for k in range(term.count)]
     return variables

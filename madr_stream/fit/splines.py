@@ -14,6 +14,7 @@ from ..data.columns.matching import ColumnFinder
 from ..data.columns.positions import column_names
 from ..errors import ParameterError
 from ..features.mapping import FeatureMap
+from ..features.scaling import Scaling
 from ..features.splines import Splines
 from ..features.statistics import Sample, SampleJob
 from ..features.variables import variables_of
@@ -30,8 +31,6 @@ from .data_statistics import DataStatistics
 from .prepare import prepare_linear
 from .screening import screen
 from .settings import FeatureSettings, FitSettings
-
-MOST_HINGED_FEATURES = 1000  # beyond these, an active set is too dear
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +96,7 @@ def choose(
     found = choose_splines(
         variables_of(schema),
         columns,
+        Scaling.of("auto", *statistics.moments[0]).multiplier,
         (y - y.mean()) / (unit or 1),
         weights / weights.max(),
         listed_pairs(schema, settings.interactions),
@@ -104,13 +104,14 @@ def choose(
         passes.resources.threads,
     )
     n_rows = effective_rows(design, statistics.sample.rows)
-    is_large = found.splines.n_features > MOST_HINGED_FEATURES
     residuals = found.for_all_rows(
         (unit or 1) / design.scaling.y_scale,
         copies * float(own @ np.asarray(found.noise_weights)),
         min(len(y) * copies / n_rows, 1),
     )
-    return Chosen(found.splines, Evidence(residuals, design, n_rows, False, is_large), described)
+    return Chosen(
+        found.splines, Evidence(residuals, design, n_rows, plentiful=False, needs_smooth=True), described
+    )
 
 
 def _drawn(passes: Passes, statistics: DataStatistics, seed: int, plan: SplinePlan) -> Sample:

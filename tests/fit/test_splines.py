@@ -124,6 +124,36 @@ def test_it_loses_nothing_where_there_is_no_curve(n, d, slope):
     assert errors[0] < 1.01 * errors[1]
 
 
+@pytest.mark.parametrize("phase", [0, 2, 4])
+def test_a_season_recurs(phase):
+    day = np.arange(790)
+    frame = pd.DataFrame({"date": pd.Timestamp("2018-01-01") + pd.to_timedelta(day, "D")})
+    y = 0.05 * day + 10 * np.sin(day / 58.13 + phase) + np.random.default_rng(0).normal(size=790)
+    assert error(spline().fit(frame[:730], y[:730]), frame[730:], y[730:]) < 1.25
+
+
+def test_rare_columns_close_columns_and_uneven_weights_keep_their_lines():
+    random = np.random.default_rng(0)
+    X = sp.random(30_000, 60, 3e-4, "csr", random_state=0, data_rvs=np.ones)
+    y = X @ random.normal(size=60) + 0.01 * random.normal(size=30_000)
+    assert error(spline(memory="16MB", outliers="keep").fit(X, y), X, y) < 0.011
+    X = random.normal(size=(2000, 4))
+    close = np.column_stack([X[:, 0], X[:, 0] + 0.003 * X[:, 1]])
+    assert error(spline().fit(close, X[:, 1] + 0.1 * X[:, 2]), close, X[:, 1]) < 0.02
+    weights = np.exp(4 * random.normal(size=2000))
+    assert error(spline().fit(X[:, :3], X[:, 0] + 0.1 * X[:, 3], weights), X[:, :3], X[:, 0]) < 0.15
+
+
+def test_a_panel_with_hardly_any_noise_is_certified():
+    random, (unit, year) = np.random.default_rng(0), np.divmod(np.arange(4000), 40)
+    y = np.exp(
+        random.normal(size=100)[unit]
+        + np.cumsum(random.normal(size=(100, 40)), axis=1).cumsum(1).ravel() / 300
+    )
+    model = spline().fit(pd.DataFrame({"unit": [f"u{k}" for k in unit], "year": year}), y)
+    assert model.model_.splines.n_features > 1000 and model.converged_ and model.n_passes_ < 200
+
+
 def test_copies_and_wild_rows_are_no_evidence():
     (X, y), (new, truth) = curved(300, noise=1.0), curved(2000, seed=1, noise=1.0)
     clean = error(spline().fit(X, y), new, truth)

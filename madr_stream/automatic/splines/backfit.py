@@ -13,9 +13,9 @@ import numpy as np
 from ..._core.backfitting import Block, best_penalty
 from ...data.chunk import Array
 from ...features.splines import HATS, LEVELS, Basis, Line
+from ..ridge import NEGLIGIBLE_ERROR
 from .bases import Bases, Sampled
 
-LEAST_NOISE = 1e-10  # as a share of the target's variance
 # Penalties: as a share of a row's part in the trace of a term's Gram matrix, and of the whole trace.
 WEAKEST, STRONGEST = 1e-7, 1e3
 MOST_DEVIATION = 0.7  # of a term's prior, in the target's. With more, a few rows could throw its corners far
@@ -185,7 +185,7 @@ class Backfit:
             term.penalty * (term.coef @ term.coef) for term in (self.straight, *self.terms.values())
         )
         objective = float(self.weights @ self.residuals**2 + penalties)
-        self.noise = max(objective / max(self.n_rows - 1, 1), LEAST_NOISE * self.variance)
+        self.noise = max(objective / max(self.n_rows - 1, 1), NEGLIGIBLE_ERROR * self.variance)
 
     def _start(self, y: Array) -> None:
         self.residuals = y - self.weights @ y / self.n_rows

@@ -31,7 +31,7 @@ class Sampled:
         self.levels = Basis(variable.number, LEVELS, variable.n_keys) if variable.n_keys else None
         self.curves = self._curves(distinct, counts) if variable.is_ordered and self.varies else []
         # One function of the variable: for a number its line, and for a key its scores once there are any.
-        self.simplest = self._line(distinct, counts) if self.varies and not self.levels else None
+        self.simplest = self._line(distinct, counts) if self.varies and variable.has_line else None
 
     @property
     def singles(self) -> list[Basis]:

@@ -21,6 +21,7 @@ OVERLAP = 0.6
 FEWEST_FADING_KNOTS, LEAST_PERSISTENCE = 9, 0.5
 # How many ranges a line goes on beyond its range, if its variable's terms have this share of its variance.
 CURVED_REACH, SLIGHT_CURVE = 1.0, 0.1
+FEWEST_YEARS = 1.02  # for a season to be told from the trend
 LEAST_EFFECTIVE, NEGLIGIBLE_WEIGHT = 0.25, 0.01  # shares of the rows, and of their weight
 
 
@@ -46,17 +47,29 @@ class Found:
 def choose_splines(
     variables: Sequence[Variable],
     columns: Array,
+    scales: Array,
     y: Array,
     weights: Array,
     pairs: int | Collection[Pair],
     most_features: int,
     threads: int,
 ) -> Found:
-    """`columns` has a row of values for each variable. `y` is standardised."""
+    """`columns` has a row of values for each variable, and `y` is standardised.
+
+    `scales` are a linear model's. They come from all rows, so a column that the sample misses keeps its line.
+    """
     given, weights = weights, _tempered(weights)
     weights *= weights.sum() / (weights @ weights)
     sampled = in_parallel([partial(Sampled, *each) for each in zip(variables, columns, strict=True)], threads)
-    lines = [_line(each, weights) for each in sampled if each.varies and not each.levels]
+    years = {each.variable.column: each.high - each.low for each in sampled if each.variable.part == "trend"}
+    for each in (each for each in sampled if each.variable.is_season):
+        each.varies &= years[each.variable.column] > FEWEST_YEARS
+    shares = weights / weights.sum()
+    lines = [
+        Line(j, float(shares @ (each.values - each.low)) + each.low, float(f"{scales[j]:.6g}"))
+        for j, each in enumerate(sampled)
+        if scales[j] and each.variable.has_line
+    ]
     fit = Backfit(sampled, lines, y, weights)
     selector = Selector(fit, most_features, threads)
     selector.add_singles()
@@ -75,14 +88,6 @@ def _tempered(weights: Array) -> Array:
     lowest = np.searchsorted(before + ordered, NEGLIGIBLE_WEIGHT * ordered.sum())
     enough = np.flatnonzero(n_effective >= LEAST_EFFECTIVE * len(ordered))
     return np.minimum(weights, ordered[max([lowest, *enough[-1:]])])
-
-
-def _line(sampled: Sampled, weights: Array) -> Line:
-    """Scaled by density, as a linear model's column is."""
-    shares, values, span = weights / weights.sum(), sampled.values, sampled.high - sampled.low
-    centre = float(shares @ values)
-    variance = float(shares @ ((values - centre) / span) ** 2)
-    return Line(sampled.variable.number, centre, (float(shares @ (values != 0)) / variance) ** 0.5 / span)
 
 
 def _found(fit: Backfit, headroom: float) -> Found:

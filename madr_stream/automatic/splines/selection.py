@@ -23,6 +23,8 @@ ENTRY_COST, CELL_COST = 1e-4, 2e-8  # of the squared error: what a non-zero and 
 MOST_CELLS, CELLS_PER_ROW = 1 << 16, 4  # of a pair
 ROUNDS, TRIED_PAIRS, ADDED_TERMS = 6, 24, 10  # the last two in each round
 TERMS_PER_PAIR = 2  # on average, at most
+# A time's parts can stand in for each other. Those that best foretell later times get the first turn.
+TURNS = {"month number": 1, "trend": 2}
 TAME_DEVIATIONS = 4.0
 
 Pair = frozenset[int]  # of columns
@@ -37,9 +39,8 @@ class Selector:
         self._variables = [each for each in fit.variables if each.varies]
 
     def add_singles(self) -> None:
-        """A trend's curves come last: they could take the place of a season, which would then never recur."""
-        for trends, rank in product((False, True), range(len(SEGMENTS))):
-            variables = (each for each in self._variables if (each.variable.part == "trend") == trends)
+        for turn, rank in product(range(3), range(len(SEGMENTS))):
+            variables = (each for each in self._variables if TURNS.get(each.variable.part, 0) == turn)
             singles = [(each.singles[rank],) for each in variables if rank < len(each.singles)]
             if self._add(singles, len(singles)):
                 self._settle()

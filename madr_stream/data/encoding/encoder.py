@@ -15,6 +15,7 @@ NUMBER, CATEGORY, TIME, LIST, UNUSED = "number", "category", "time", "list", "un
 GAP, OTHER, FIRST_LEVEL = 0, 1, 2  # a category's codes. OTHER is any level that is rare or new
 YEAR = 365.2425 * 86400  # seconds: the unit of a trend
 CYCLES = {"weekday": 7, "month": 12, "hour": 24}
+NUMBERED = CYCLES | {"season": 366}  # the cycles that may be one number. The last is the day of a mean year
 COMPACT_LEVELS = 12  # of a category, in the compact form: so many have an indicator, and so many are shared
 _WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
 MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
@@ -22,7 +23,7 @@ _PARTS = {
     NUMBER: ("value", "gap"),
     LIST: ("value", "gap"),
     CATEGORY: ("level", "shared", "effect", "key"),
-    TIME: ("trend", "gap", "day", "effect", "key", *CYCLES, *(f"{name} number" for name in CYCLES)),
+    TIME: ("trend", "gap", "day", "effect", "key", *CYCLES, *(f"{name} number" for name in NUMBERED)),
     UNUSED: (),
 }
 
@@ -184,6 +185,7 @@ class Encoder:
         for term in self.terms:
             part = {"level": "key", "day": "key"}.get(term.part, f"{term.part} number")
             terms.append(Term(term.column, part) if term.part in ("level", "day", *CYCLES) else term)
+            terms += [Term(term.column, "season number")] * (term.part == "month")
         return Encoder(self.columns, tuple(dict.fromkeys(terms)))
 
     def effect_sizes(self) -> dict[int, int]:

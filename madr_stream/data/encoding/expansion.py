@@ -12,7 +12,7 @@ from ..._core.encoding import OPERATIONS, SLOT, Slots
 from ..chunk import Array, Chunk
 from ..raw.pieces import side_by_side
 from ..source import Schema, Source
-from .encoder import CYCLES, GAP, OTHER, YEAR, Column, Encoder, Term
+from .encoder import CYCLES, GAP, NUMBERED, OTHER, YEAR, Column, Encoder, Term
 
 SLOT_OPERATIONS = {code: name for name, code in OPERATIONS.items()}
 DENSE_FEATURES_PER_SLOT = 3  # up to here, dense rows are about as small as CSR, and quicker
@@ -119,7 +119,7 @@ def slot_tables(encoder: Encoder) -> tuple[Array, Array, Array]:
 
 def _table(column: Column, part: str, terms: list[tuple[Term, int]]) -> tuple[int, Array, Array]:
     """The first key; and the feature and the value for each key, and then for any other."""
-    if size := CYCLES.get(part.removesuffix(" number"), 0) * part.endswith(" number"):
+    if size := NUMBERED.get(part.removesuffix(" number"), 0) * part.endswith(" number"):
         return 0, np.full(size + 1, terms[0][1], np.int32), np.append(np.arange(size), (size - 1) / 2) + 1
     by_day = part in ("day", "effect", "key") and column.days
     keys = np.array(column.days) if by_day else np.arange(CYCLES.get(part, column.n_codes))

@@ -25,6 +25,7 @@ from .dialects import Dialect, case, number
 
 _BLANKS = 9, 10, 13, 32, 0x202F, 0x3000
 _NANS = "NaN", "nan", "NAN"
+_SEASON_SHIFT = 5 * 146097  # days: whole eras of 400 years, which make every date's number positive
 _DAYS_TO_1970 = 719_162  # from 0001-01-01, a Monday
 
 
@@ -87,13 +88,16 @@ class CodedRow:
         return case(self.value(place), pairs, results[OTHER])
 
     def calendar(self, place: int, part: str) -> str:
-        """A time's "hour", "weekday" or "month", from 0, or its "day" since 1970."""
+        """A time's "hour", "weekday", "month" or "season", from 0, or its "day" since 1970."""
         seconds, whole = f"({self.value(place)} + {number(86400 * _DAYS_TO_1970)})", self.dialect.whole
         day = whole(f"{seconds} / 86400")
         return {
             "hour": f"{whole(f'{seconds} / 3600')} % 24",
             "weekday": f"{day} % 7",
             "month": f"{self.dialect.month(day)} - 1",
+            "season": whole(
+                f"(({self._day(self.value(place))} + {_SEASON_SHIFT}) % 146097 * 400 % 146097) / 400.0"
+            ),
             "day": self._day(self.value(place)),
         }[part]
 
