@@ -74,15 +74,19 @@ def show_kinds(model: Model) -> None:
     ]
     if "rmse" in kinds[0]:
         print("\nThe kinds of model, compared on held-out rows of a sample:")
-        rows = [("  kind", "RMSE", "trained on", "")]
+        titles = {
+            "rmse": "RMSE",
+            "rmse_of_two_folds": "with a second fold",
+            "rmse_of_latest_rows": "latest rows",
+        }
+        titles = {key: title for key, title in titles.items() if any(key in each for each in kinds)}
+        rows = [("  kind", *titles.values(), "trained on", "")]
         for kind, each in zip(options, kinds, strict=True):
-            if "rmse" in each:
-                verdict = "chosen" if each is kinds[0] else ""
-                if again := each.get("rmse_of_two_folds"):
-                    verdict = f"{again:.6g} with a second fold{', chosen' if verdict else ''}"
-                rows.append((f"  {kind}", f"{each['rmse']:.6g}", counted(each["rows"], "row"), verdict))
-            else:
-                rows.append((f"  {kind}", "-", "-", f"refused: {each['refused']}"))
+            scores = (f"{each[key]:.6g}" if key in each else "-" for key in titles)
+            verdict = f"refused: {each['refused']}" if "refused" in each else "chosen" * (each is kinds[0])
+            rows.append(
+                (f"  {kind}", *scores, counted(each["rows"], "row") if "rows" in each else "-", verdict)
+            )
         show_table(rows)
     else:
         print("\nThere were too few rows to compare the kinds of model.")

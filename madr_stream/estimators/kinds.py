@@ -26,6 +26,7 @@ MOST_MIXED_COLUMNS = 256  # for a full metric, whose cost grows with their squar
 # As shares of the RMSE: the gain by which a kind must beat a simpler one, and a loss that is worth a check.
 LEAST_GAIN, LEAST_REGRET = 0.0025, 0.01
 LOSING = 1.06  # an RMSE this many times the best is more than another smoothness makes up
+MOST_LATE_LOSS = 1.25  # a kernel's RMSE on the latest rows, over that of a model with a trend
 DOUBT = 1.5  # standard errors
 
 
@@ -79,6 +80,12 @@ def compare_kinds(
         for entry in finalists:
             entry.run_again(race)
         best = _best(finalists)
+    if race.latest is not None and best.kind not in (LINEAR, SPLINE):
+        # A kernel may do best between the times that it has seen, and yet fall back to the mean after them.
+        monitor.stage("trying the latest rows")
+        plain = _best(entries[:2])
+        own, other = (entry.run_on_latest(race, race.latest) for entry in (best, plain))
+        best = plain if own > MOST_LATE_LOSS * other else best
     return best.facts, *(entry.facts for entry in entries if entry is not best)
 
 
@@ -92,7 +99,7 @@ class _Entry:
     def of(cls, race: Race, kind: Kind) -> "_Entry":
         """A kind that is refused, as for lack of memory, loses. A diagonal metric is not called full."""
         try:
-            trial = race.run(kind, 0)
+            trial = race.run(kind, race.folds[0])
         except (BudgetError, ParameterError) as error:
             if kind is LINEAR:
                 raise
@@ -109,8 +116,12 @@ class _Entry:
         return float(self.squares.sum()) ** 0.5
 
     def run_again(self, race: Race) -> None:
-        self.squares = np.append(self.squares, race.run(self.kind, 1).squares) / 2
+        self.squares = np.append(self.squares, race.run(self.kind, race.folds[1]).squares) / 2
         self.facts["rmse_of_two_folds"] = self.rmse
+
+    def run_on_latest(self, race: Race, latest: Array) -> float:
+        self.facts["rmse_of_latest_rows"] = rmse = float(race.run(self.kind, latest).squares.sum()) ** 0.5
+        return rmse
 
 
 def _best(entries: list[_Entry]) -> _Entry:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..data import Chunk, Dataset, Schema
 from ..data.chunk import Array
+from ..data.encoding.encoder import TIME
 from ..data.encoding.expansion import CodedRows
 from ..data.storage.held import HeldRows
 from ..features.statistics import Sample, SampleJob
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from .base import Estimator
 
 FEWEST_ROWS = 30
-HELD_SHARE, N_FOLDS = 0.25, 2
+HELD_SHARE, N_FOLDS, LATEST_SHARE = 0.25, 2, 0.1
 SAMPLE_ROWS, SAMPLED_SHARE, MOST_SAMPLE_ROWS = 60_000, 1 / 12, 130_000
 SAMPLE_MEMORY = 1 / 16
 TRIAL_TOL = 3e-3
@@ -48,6 +49,7 @@ class Race:
     schema: Schema
     rows: Chunk  # coded ones, if they are a table's
     folds: list[Array]  # the rows that each holds out; no row is in two
+    latest: Array | None = None  # rows, if the table has a time by which the folds do not go
 
     @classmethod
     def of(
@@ -80,10 +82,12 @@ class Race:
             if np.count_nonzero(blocks.counts) > 1:
                 blocks, held = blocks.split(HELD_SHARE / (1 - fold * HELD_SHARE))
                 race.folds.append(held.counts[numbers] > 0)
-        return replace(race, rows=drawn.take(tame)) if race.folds else None
+        drawn = drawn.take(tame)
+        latest = None if blocks.in_time else _latest(drawn, dataset.schema)
+        return replace(race, rows=drawn, latest=latest) if race.folds else None
 
-    def run(self, parameters: dict[str, Any], fold: int) -> Trial:
-        training, held = (self.rows.take(np.flatnonzero(self.folds[fold] == side)) for side in (False, True))
+    def run(self, parameters: dict[str, Any], held_out: Array) -> Trial:
+        training, held = (self.rows.take(np.flatnonzero(held_out == side)) for side in (False, True))
         estimator = copy.copy(self.estimator).set_params(**parameters)
         with warnings.catch_warnings(action="ignore"):  # the winner's own fit gives its warnings
             model = estimator._fit_dataset(self._dataset(training, self.schema), Monitor()).model_
@@ -108,6 +112,18 @@ class Race:
 
     def _dataset(self, rows: Chunk, schema: Schema) -> Dataset:
         return Dataset([HeldRows("a sample of the rows", rows, schema)], self.estimator._resources())
+
+
+def _latest(rows: Chunk, schema: Schema) -> Array | None:
+    """By the first time that the table has."""
+    for column, place in (
+        zip(schema.encoder.columns, schema.encoder.places, strict=False) if schema.encoder else ()
+    ):
+        if column.kind == TIME and not np.isnan(times := rows.values[:, place]).all():
+            latest = times > np.nanquantile(times, 1 - LATEST_SHARE)
+            if latest.any():
+                return latest  # type: ignore[no-any-return]
+    return None
 
 
 def _sample(estimator: "Estimator", dataset: Dataset, monitor: Monitor, rows: TrainingRows) -> Sample:

@@ -28,8 +28,9 @@ def measured(X, y, times, noise=0.01):
     return X + random.normal(0, noise, X.shape), y + random.normal(0, 0.05, y.shape)
 
 
-def groups_of(X):
-    resources, y = Resources.parse("1GB"), np.random.default_rng(2).normal(size=len(X))
+def groups_of(X, noise=0.3):
+    resources, y = Resources.parse("1GB"), (X[:, 0] - X[:, 0].mean()) / X[:, 0].std()
+    y += np.random.default_rng(2).normal(0, noise, len(X))
     with as_dataset(X, y, resources=resources) as data, Passes(data, resources) as passes:
         statistics = gather_statistics(passes, FeatureSettings(kernel="rbf"))
         return near_groups(passes, statistics.keys(0))
@@ -85,6 +86,7 @@ def test_groups_in_a_table_s_nature_are_left_alone():
     }
     assert [name for name, X in tables.items() if groups_of(X) is not None] == []
     assert groups_of(traits) is not None
+    assert groups_of(traits, noise=3) is None  # twins whose targets have little in common
 
 
 def test_the_error_is_that_of_fits_without_each_group(monkeypatch):

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from madr_stream import MADRRegressor, load_model, open_dataset
 from madr_stream.data import as_dataset
 from madr_stream.errors import WildValueWarning
-from madr_stream.estimators.race import Race
+from madr_stream.estimators.race import Race, Trial
 from madr_stream.estimators.training_rows import ALL_ROWS
 from madr_stream.progress import Monitor
 from tests.fit.test_splines import curved, error, shops
@@ -45,6 +45,19 @@ def test_a_function_of_a_mixture_of_columns_gets_a_full_metric():
     model = auto().fit(X[:400], y[:400])
     assert model.model_.summary.kinds[0]["parameters"]["gamma"] == "learn-full"
     assert error(model, X[400:], y[400:]) < 0.12
+
+
+@pytest.mark.parametrize(("late_error", "winner"), [(1.1, "rbf"), (3.0, "spline")])
+def test_a_kernel_must_also_foretell_the_latest_rows(late_error, winner, monkeypatch):
+    def run(race, kind, held):
+        assert not (is_late := held is race.latest) or frame.date[held].min() > frame.date[~held].max()
+        rmse = {"linear": 2.0, "spline": 1.0, "matern": 0.8, "rbf": late_error if is_late else 0.5}
+        return Trial(linear, np.full(10, rmse[kind["kernel"]] ** 2 / 10))
+
+    frame, y = shops(200)
+    linear = MADRRegressor().fit(frame, y).model_
+    monkeypatch.setattr(Race, "run", run)
+    assert auto().fit(frame, y).kernel_ == winner
 
 
 def test_a_kind_that_is_refused_loses_and_few_rows_need_no_race():

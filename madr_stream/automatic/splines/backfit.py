@@ -19,6 +19,7 @@ from .bases import Bases, Sampled
 # Penalties: as a share of a row's part in the trace of a term's Gram matrix, and of the whole trace.
 WEAKEST, STRONGEST = 1e-7, 1e3
 MOST_DEVIATION = 0.7  # of a term's prior, in the target's. With more, a few rows could throw its corners far
+INTERPOLATING = 1e-3  # the weakest for lines that outnumber the rows
 FIRST_PENALTY = 100  # rows
 MOST_DISCOUNTED = 8  # mixtures of lines
 FEWEST_SWEEPS, MOST_SWEEPS, MOST_LINE_SWEEPS, LEAST_PROGRESS = 2, 8, 100, 0.01
@@ -121,6 +122,8 @@ class Backfit:
         products = term.block.products(self.weights, residuals, term.coef)
         least = self.noise / self.variance / MOST_DEVIATION**2 if term.bases else 0.0
         least = max(least, WEAKEST * term.trace / self.n_rows)
+        if not term.bases and len(term.coef) >= self.n_rows - 1:  # they could interpolate, whatever the noise
+            least = INTERPOLATING * term.trace / self.n_rows
         limits = least, max(STRONGEST * term.trace, least)
         # The lines' evidence has a second peak if the target follows a difference of nearly equal columns.
         starts = [term.penalty] if term.bases else [term.penalty, least]
