@@ -34,9 +34,8 @@ def column_facts(schema: Schema, splines: Splines | None = None) -> dict[str, An
 def show_columns(schema: Schema, splines: Splines | None = None) -> None:
     if columns := column_facts(schema, splines).get("columns"):
         print("\nWhat each column became:")
-        show_table(
-            (f"  {c['name']}", c["kind"], counted(c["features"], "feature"), c["became"]) for c in columns
-        )
+        noun = "own feature" if splines else "feature"
+        show_table((f"  {c['name']}", c["kind"], counted(c["features"], noun), c["became"]) for c in columns)
 
 
 def _in_splines(schema: Schema, splines: Splines) -> tuple[list[int], dict[int, tuple[str, int]]]:

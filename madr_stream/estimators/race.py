@@ -24,6 +24,7 @@ from ..passes.jobs import scramble
 from ..plan import memory
 from ..progress import Monitor
 from ..search.splits import N_BLOCKS, Blocks
+from ..system.calls import return_freed_memory
 from ..system.resources import SMALLEST_MEMORY
 from .training_rows import TrainingRows
 
@@ -91,6 +92,8 @@ class Race:
         estimator = copy.copy(self.estimator).set_params(**parameters)
         with warnings.catch_warnings(action="ignore"):  # the winner's own fit gives its warnings
             model = estimator._fit_dataset(self._dataset(training, self.schema), Monitor()).model_
+        del training
+        return_freed_memory()  # or each kind would add its own to the peak
         with open_passes(dataset := self._dataset(held, model.schema), dataset.resources) as passes:
             errors = np.concatenate(list(model.predict_chunks(passes))) - held.y
         return Trial(model, errors**2 * (held.row_weights() / held.row_weights().sum()))

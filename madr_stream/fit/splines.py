@@ -1,7 +1,9 @@
 """`kernel="spline"`: the splines are chosen on a sample, and the fit is a linear one on their features."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from ..automatic.wild import WildRows
 from ..data import Chunk, Schema
 from ..data.columns.matching import ColumnFinder
 from ..data.columns.positions import column_names
+from ..data.source import listing
 from ..errors import ParameterError
 from ..features.mapping import FeatureMap
 from ..features.scaling import Scaling
@@ -125,6 +128,8 @@ def listed_pairs(schema: Schema, interactions: int | tuple[tuple[int | str, ...]
     if isinstance(interactions, int):
         return interactions
     names = column_names(schema.raw_columns())
+    if schema.zero_based is False:  # as in the file
+        names = [str(j + 1) for j in range(len(names))]
     finder = ColumnFinder("for interactions, the data", names)
 
     def number(column: int | str) -> int:
@@ -168,6 +173,7 @@ def fit_splines(
         guess, rows = chosen.first_guess(linear), chosen.rows
     if checkpoint:
         checkpoint.choices["splines"] = {"splines": asdict(splines), "choice": asdict(linear.choice)}
+    _warn_of_unused_pairs(schema, settings.features.interactions, splines)
     passes = screened.passes.viewed(_with_keys) if hold_out else screened.passes
     start = replace(start, splines=None) if start and start.splines == splines else guess
     model = fit_linear(passes.viewed(Expanding(splines)), Schema(splines.n_features), linear, monitor, start)
@@ -182,6 +188,16 @@ def fit_splines(
     if schema.fills is not None and not schema.encoder:
         schema = replace(schema, fills=tuple(screened.statistics.moments[0][0].mean.tolist()))
     return with_effects(replace(model, schema=schema, splines=splines, summary=summary), rows)
+
+
+def _warn_of_unused_pairs(schema: Schema, interactions: Any, splines: Splines) -> None:
+    if isinstance(interactions, int):
+        return
+    variables = variables_of(schema)
+    used = {frozenset(variables[basis.variable].column for basis in term.bases) for term in splines.terms}
+    if unused := [pair for pair in interactions if not used & listed_pairs(schema, (pair,))]:  # type: ignore[operator]
+        pairs = listing(unused, 5, lambda pair: ":".join(map(str, pair)))
+        warnings.warn(f"the data shows no joint effect of {pairs}, so the model has none", stacklevel=4)
 
 
 def _with_keys(chunk: Chunk) -> Chunk:

@@ -142,6 +142,8 @@ def test_rare_columns_close_columns_and_uneven_weights_keep_their_lines():
     assert error(spline().fit(close, X[:, 1] + 0.1 * X[:, 2]), close, X[:, 1]) < 0.02
     weights = np.exp(4 * random.normal(size=2000))
     assert error(spline().fit(X[:, :3], X[:, 0] + 0.1 * X[:, 3], weights), X[:, :3], X[:, 0]) < 0.15
+    weights = np.append(1e4, np.ones(1999))
+    assert error(spline().fit(X[:, :3], X[:, 0] + X[:, 3], weights), X[:, :3], X[:, 0]) < 0.55
 
 
 def test_a_panel_with_hardly_any_noise_is_certified():
@@ -183,6 +185,8 @@ def test_interactions_limit_or_name_the_pairs():
         ([[3, 2]], {(2, 3)}),
     ):
         assert pairs(spline(interactions=interactions).fit(frame, y)) == expected
+    with pytest.warns(UserWarning, match="no joint effect of a:c,"):
+        spline(interactions=[("a", "b"), ("a", "c"), ("c", "d")]).fit(frame, y + np.sin(np.arange(2000)))
     with pytest.raises(DataError, match="lacks the column 'e'"):
         spline(interactions=[("a", "e")]).fit(frame, y)
     with pytest.raises(ParameterError, match="from 0 to 3"):

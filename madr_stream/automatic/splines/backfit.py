@@ -17,7 +17,7 @@ from ..ridge import NEGLIGIBLE_ERROR
 from .bases import Bases, Sampled
 
 # Penalties: as a share of a row's part in the trace of a term's Gram matrix, and of the whole trace.
-WEAKEST, STRONGEST = 1e-7, 1e3
+WEAKEST, STRONGEST = 1e-7, 10.0
 MOST_DEVIATION = 0.7  # of a term's prior, in the target's. With more, a few rows could throw its corners far
 INTERPOLATING = 1e-3  # the weakest for lines that outnumber the rows
 FIRST_PENALTY = 100  # rows

@@ -58,8 +58,8 @@ def choose_splines(
 
     `scales` are a linear model's. They come from all rows, so a column that the sample misses keeps its line.
     """
-    given, weights = weights, _tempered(weights)
-    weights *= weights.sum() / (weights @ weights)
+    given, capped = weights, _tempered(weights)
+    weights = capped * (capped.sum() / (capped @ capped))
     sampled = in_parallel([partial(Sampled, *each) for each in zip(variables, columns, strict=True)], threads)
     years = {each.variable.column: each.high - each.low for each in sampled if each.variable.part == "trend"}
     for each in (each for each in sampled if each.variable.is_season):
@@ -74,8 +74,9 @@ def choose_splines(
     selector = Selector(fit, most_features, threads)
     selector.add_singles()
     selector.add_pairs(pairs)
-    found, squares = _found(fit, float(weights @ y) / fit.n_rows - float(y.min())), fit.residuals**2 + 1e-300
-    return replace(found, noise_weights=given * squares / (given.sum() * (weights @ squares) / fit.n_rows))
+    found = _found(fit, float(shares @ y) - float(y.min()))
+    squares = shares * (fit.residuals**2 + 1e-200)
+    return replace(found, noise_weights=capped / given * squares / squares.sum())
 
 
 def _tempered(weights: Array) -> Array:
