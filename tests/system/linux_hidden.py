@@ -21,6 +21,7 @@ def hide_linux(monkeypatch):
         import psutil  # noqa: F401  (Dask's; it looks for them once, going by the platform's name)
     for name in _CALLS:
         monkeypatch.delattr(os, name, raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", os.cpu_count, raising=False)
     monkeypatch.delattr(mmap, "MADV_HUGEPAGE", raising=False)
     monkeypatch.setattr(tempfile, "_O_TMPFILE_WORKS", False)
     monkeypatch.setattr(calls, "ROOT", Path(os.devnull))  # no /proc and no /sys
