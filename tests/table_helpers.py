@@ -27,7 +27,7 @@ def shops(n=600, seed=0):
             "open": random.random(n) < 0.5,
         }
     )
-    effects = 0.2 * frame.area + frame.staff + 3 * np.cos(city) + 4 * (opened.dayofweek > 4) + frame.open
+    effects = 0.2 * frame.area + frame.staff + 3 * np.cos(city) + 4 * (opened.day_of_week > 4) + frame.open
     frame["sales"] = effects + random.normal(0, 0.3, n)
     frame.loc[random.random(n) < 0.1, "area"] = np.nan
     frame.loc[random.random(n) < 0.05, "city"] = None

@@ -63,7 +63,7 @@ def test_calendar_parts_of_any_time():
     seconds[:1500] = seconds[:1500] // 86400 * 86400 - np.arange(1500) % 2
     times = pd.to_datetime(seconds, unit="s")
     found = features(pd.DataFrame({"t": times}))
-    for part, keys in (("weekday", times.dayofweek), ("month", times.month - 1), ("hour", times.hour)):
+    for part, keys in (("weekday", times.day_of_week), ("month", times.month - 1), ("hour", times.hour)):
         assert_array_equal(found.filter(like=part), np.eye(keys.max() + 1)[keys])
 
 

@@ -30,7 +30,7 @@ def shops(n, seed=0):
         pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D"),
         fixed.uniform(1, 5, (2, 20)),
     )
-    y = size[shop] * (1 + (date.dayofweek > 4)) + growth[shop] * day / 700 + 4 / price
+    y = size[shop] * (1 + (date.day_of_week > 4)) + growth[shop] * day / 700 + 4 / price
     gaps = random.random(n) < 0.05
     frame = pd.DataFrame(
         {"shop": [f"s{k}" for k in shop], "date": date, "price": np.where(gaps, np.nan, price)}

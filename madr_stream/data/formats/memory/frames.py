@@ -167,7 +167,8 @@ class _PandasFrame(Frame):
         cells = cells.sparse.to_dense() if hasattr(cells, "sparse") else cells
         cells = cells.dt.to_timestamp() if str(cells.dtype).startswith("period") else cells
         if str(cells.dtype) != "category":
-            return pa.array(cells, from_pandas=True), None
+            # pandas 3 gives its type str to the columns that held Python strings before.
+            return pa.array(cells, from_pandas=True), OBJECTS if cells.dtype.name == "str" else None
         codes, levels = cells.cat.codes.to_numpy(), cells.cat.categories
         plain = levels.dtype.kind in "fiubM" or levels.inferred_type == "string"
         levels = pa.array(levels if plain else levels.astype(str), from_pandas=True)
