@@ -27,6 +27,7 @@ GLANCED_ROWS = 256
 BINS_PER_OCTAVE, N_BINS = 4, 680
 HEADROOM = 2.0**20  # of a histogram over the reach, so that it can take rows that were not seen yet
 EXAMPLES, ORDINARY_EXAMPLES = 20, 300  # rows, to see whether the features explain the wild ones
+FEWEST_BLURRED, LIKE_SCATTER = 4, 4.0  # rows of the sample, and a ratio of deviations
 EXPLAINED = 0.5  # they do if the error is under this share of the distance
 
 
@@ -78,6 +79,9 @@ def find_wild_rows(
     fences, checked = findings.gaps(passes, _Histograms(suspects, centres, HEADROOM * reach), target), False
     while np.isfinite(fences.radii).any():
         gapped = np.isfinite(fences.radii)
+        gapped &= ~_is_blurred_indicator(fences, sample)
+        if not gapped.any():
+            break
         fences = Fences(fences.columns[gapped], fences.centres[gapped], fences.radii[gapped])
         compared = sample.n_targets > 1 and not (for_any or checked)
         if compared:
@@ -95,6 +99,19 @@ def find_wild_rows(
             return WildRows(fences, count, numbers[0], int(fences.columns[first]), value)
         fences, checked = replace(fences, radii=np.where(explained, np.inf, fences.radii)), True
     return None
+
+
+def _is_blurred_indicator(fences: Fences, sample: Chunk) -> Array:
+    """For each fence, whether a feature's far values scatter as the rest do: two levels, with noise on both.
+
+    A sentinel does not scatter at all, and values in a wrong unit scatter far more.
+    """
+    values, found = _columns(sample, fences.columns).T, np.zeros(len(fences.columns), bool)
+    for k in np.flatnonzero((fences.columns < sample.n_features) & np.isfinite(fences.radii)):
+        far = np.abs(values[k] - fences.centres[k]) > fences.radii[k]
+        if FEWEST_BLURRED <= np.count_nonzero(far) < len(far) and (usual := values[k, ~far].std()):
+            found[k] = 1 / LIKE_SCATTER < values[k, far].std() / usual < LIKE_SCATTER
+    return found
 
 
 def _require_same_rows(passes: Passes, fences: Fences, sample: Chunk) -> None:

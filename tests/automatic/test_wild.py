@@ -166,3 +166,15 @@ def test_a_kept_wild_row_does_not_blunt_the_stopping_rule(case, settings, code):
     optimum = tight.predict(X[1:])
     assert not model.converged_ or rmse(model, X[1:], optimum) < 0.01 * optimum.std()
     assert model.converged_ or case == "wide"
+
+
+def test_a_rare_indicator_with_noise_on_it_loses_no_row():
+    random = np.random.default_rng(0)
+    X = np.column_stack(
+        [random.normal(size=5000), (random.random(5000) < 0.01) + random.normal(0, 1e-3, 5000)]
+    )
+    y = X[:, 0] + random.normal(size=5000)
+    assert MADRRegressor().fit(X, y).n_skipped_ == 0
+    X[far := X[:, 1] > 0.5, 1] = -999
+    with pytest.warns(WildValueWarning):
+        assert MADRRegressor().fit(X, y).n_skipped_ == np.count_nonzero(far)
