@@ -29,7 +29,7 @@ PARTS = (
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=(*PARTS, "sweep"), default=PARTS)
-parser.add_argument("--real", type=Path, help="a folder of real sets, as real_data.py describes")
+parser.add_argument("--real", type=Path, help="a folder of further real sets, as real_data.py describes")
 
 if __name__ == "__main__":
     arguments = parser.parse_args()

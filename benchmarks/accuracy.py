@@ -1,4 +1,4 @@
-"""Default fits on real data, beside scikit-learn's. Run: python -m benchmarks.accuracy FOLDER"""
+"""Default fits on real data, beside scikit-learn's. Run: python -m benchmarks.accuracy [FOLDER]"""
 
 import time
 import warnings

@@ -1,4 +1,4 @@
-"""What a fit chooses by itself, against RidgeCV: python -m benchmarks.defaults FOLDER [--only STUDY...]"""
+"""What a fit chooses by itself, against RidgeCV: python -m benchmarks.defaults [FOLDER] [--only STUDY...]"""
 
 import warnings
 from functools import partial

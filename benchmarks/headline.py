@@ -13,7 +13,7 @@ from madr_stream.cli import main
 
 from . import peers, reads, workloads
 from .harness import MADR_STREAM, command, duration, header, row, seconds, versus
-from .real_data import rmse, unpacked
+from .real_data import find, rmse, unpacked
 
 
 def run(scratch, real=None):
@@ -85,8 +85,9 @@ def text(scratch, real):
 
     files = {"200,000 rows of `wide`": scratch / "wide.svm"}
     workloads.write_libsvm(scratch / "wide.svm", *workloads.wide(200_000))
-    for packed in sorted(real.rglob("*.svm.gz")) if real else ():
-        files[packed.name.split(".")[0]] = unpacked(packed, scratch)
+    for name, packed in find(real).items():
+        if packed.name.endswith(".svm.gz"):
+            files[name] = unpacked(packed, scratch)
 
     output = scratch / "converted.h5"
 

@@ -1,4 +1,4 @@
-"""What the bands cover, and how narrow they are. Run: python -m benchmarks.intervals FOLDER"""
+"""What the bands cover, and how narrow they are. Run: python -m benchmarks.intervals [FOLDER]"""
 
 import math
 from pathlib import Path

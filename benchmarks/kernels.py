@@ -1,4 +1,4 @@
-"""Learned metrics and many landmarks, beside LightGBM and Falkon. Run: python -m benchmarks.kernels FOLDER"""
+"""Learned metrics and many landmarks, beside LightGBM and Falkon: python -m benchmarks.kernels [FOLDER]"""
 
 import tempfile
 import time

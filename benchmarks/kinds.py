@@ -41,7 +41,7 @@ def frames(real):
     """Each set's name, frame and target."""
     for name in tables.TABLES:
         yield name, *tables.table(name)
-    for name, X, y in real_data.sets(real, kernels.SETS) if real else ():
+    for name, X, y in real_data.sets(real, kernels.SETS):
         yield name, pd.DataFrame(X).add_prefix("x").assign(y=y), "y"
 
 
@@ -104,7 +104,7 @@ def against_linear(real):
         ]
         return f"{np.divide(*np.mean(errors, axis=0)):.3f}"
 
-    for name, X, y in real_data.sets(real) if real else ():
+    for name, X, y in real_data.sets(real):
         if len(y) < SMALL_ROWS:
             row(f"{name}, ten splits", ratio(real_data.split(X, y, seed) for seed in range(10)))
     for n, d in (200, 5), (2000, 30), (50_000, 10):

@@ -1,4 +1,4 @@
-"""Tables 4, 5, 6 and 9 of the nu-MADR paper, with six methods. Run: python -m benchmarks.paper FOLDER
+"""Tables 4, 5, 6 and 9 of the nu-MADR paper, with six methods. Run: python -m benchmarks.paper [FOLDER]
 
 Every method tries the same points of a Halton sequence, mapped to its own parameters, and is chosen by
 cross-validation within the training rows. Scores are NMSE: the squared error over the target's variance.

@@ -39,7 +39,7 @@ def run(scratch, real=None):
     X, y = workloads.tall()
     measure("`tall`", X, y, ("1GB", "32MB"))
     measure("`tall`, sorted by target", *by_target(X, y), ("1GB", "32MB"))
-    for name, X, y in large_sets(real) if real else ():
+    for name, X, y in large_sets(real):
         if isinstance(X, np.ndarray):
             measure(f"{name}, tiled", *tiled(X, y))
             measure("… with noise on indicators too", *tiled(X, y, on_zeros=True))

@@ -94,7 +94,7 @@ def births():
 
 def run(scratch, real=None):
     sets = {"`wide`": workloads.wide()}
-    for name, X, y in real_data.sets(real, ["nycflights13_onehot", "vader_sentiment_tfidf"]) if real else ():
+    for name, X, y in real_data.sets(real, ["nycflights13_onehot", "vader_sentiment_tfidf"]):
         sets[name] = real_data.standardised(X, y)
     header("squares, to 1e-3", "ours", "fastest peer", "ratio", "passes", "that peer is")
     for name, (X, y) in sets.items():

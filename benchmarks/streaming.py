@@ -87,9 +87,8 @@ def run(scratch, real=None):
             behind = name == "wide" and peer_error > 1.01 * our_error
             tuned = tuned_sgd(chunks, held_out, eager, our_error) if behind else ("", "")
             row(*case, *versus(ours, peer), our_error, peer_error, *tuned)
-    if real:
-        accuracy(real)
-        tracking(real)
+    accuracy(real)
+    tracking(real)
 
 
 def accuracy(folder):

@@ -16,7 +16,7 @@ from . import floors, seconds
 
 def run(scratch, real=None):
     def real_sets(*names):
-        return {name: standardised(X, y) for name, X, y in (sets(real, names) if real else ())}
+        return {name: standardised(X, y) for name, X, y in sets(real, names)}
 
     header("work", "input", "ours", "peer", "ratio", "floors", "peer is")
     small, large = workloads.tall(1_000, 33, seed=3), workloads.tall(1_000_000, 50, seed=6)

@@ -32,7 +32,7 @@ def run(scratch, real=None):
     for n, d, draws in SPARSE_SHAPES:
         X, y = workloads.wide(n, d, draws, seed=draws)
         case(f"sparse {n:,} × {d:,}, {X.nnz / n:.0f} a row", X, y)
-    for name, X, y in large_sets(real) if real else ():
+    for name, X, y in large_sets(real):
         case(name, *standardised(X, y))
 
 
