@@ -5,6 +5,9 @@ about mean(z * residual). A row's signs come from its key. So copies are left ou
 the rows changes the result.
 """
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from ..data.chunk import Array, Chunk
 from ..passes.jobs import MapReduceJob, selected
 from ..passes.local import Passes
 from ..plan import costs
+from ..solvers.conjugate_gradients import conjugate_gradients
 from ..solvers.design import Design
 from ..solvers.evaluation import Evaluation, Query
 from .copies import RowKeys
@@ -44,25 +48,22 @@ class IterativePath(RidgePath):
         self._inverse = 1.0 if design.falkon else 1 / (design.weight * design.variances + penalty)
         rough = bool(design.falkon and 10 * design.falkon.rounding_noise < CG_TOL * penalty)
         objectives = self._squares - dots(coefs, self._products) - dots(coefs, residuals)
-        directions, last = np.zeros_like(coefs), np.full(len(coefs), np.inf)
-        # The first step is in a block's columns alone, as in `Lbfgs.coarse_step`.
-        coarse = first and design.heavy is not None and len(design.heavy.columns) < design.size
-        for _ in range(MOST_CG_STEPS):
-            steps = self._preconditioned(residuals, penalty, coarse)
-            sizes = dots(residuals, steps)
-            directions *= (sizes / last)[:, None]
-            directions += steps
-            del steps
+
+        def gains(coarse: bool) -> Iterator[Array]:
+            preconditioned = partial(self._preconditioned, penalty=penalty, coarse=coarse)
+            return conjugate_gradients(coefs, residuals, preconditioned, times, dots)
+
+        def times(directions: Array) -> Array:
             curved = self._gram_times(directions, rough)
             curved += penalty * directions
-            lengths, last = sizes / (dots(directions, curved) + 1e-300), sizes + 1e-300
-            coefs += lengths[:, None] * directions
-            curved *= lengths[:, None]
-            residuals -= curved
-            objectives -= lengths * sizes
-            if coarse:
-                coarse, last = False, np.full(len(coefs), np.inf)
-            elif np.mean(lengths * sizes / (np.abs(objectives) + 1e-300)) < CG_TOL:
+            return curved
+
+        # The first step is in a block's columns alone, as in `Lbfgs.coarse_step`.
+        if coarse := first and design.heavy is not None and len(design.heavy.columns) < design.size:
+            objectives -= next(gains(coarse=True), 0.0)
+        for gain in islice(gains(coarse=False), MOST_CG_STEPS - coarse):
+            objectives -= gain
+            if np.mean(gain / (np.abs(objectives) + 1e-300)) < CG_TOL:
                 break
         own = 0 if design.n_targets == 1 else slice(design.n_targets)
         mean_square = np.maximum(objectives[own] - penalty * dots(coefs[own], coefs[own]), 0) / design.weight
@@ -134,9 +135,8 @@ class _Probing(MapReduceJob):
         )
 
     def add(self, sums: tuple[Array, Array, Array], chunk: Chunk) -> None:
-        for start in range(
-            0, chunk.n_rows, step := max(1 << 16 if chunk.sparse else (1 << 18) // self._size, 16)
-        ):
+        step = max(1 << 16 if chunk.sparse else (1 << 18) // self._size, 16)
+        for start in range(0, chunk.n_rows, step):
             part = selected(chunk.slice(start, min(start + step, chunk.n_rows)), self._selection)
             targets = self.targets(part)
             rows, factors = (

@@ -7,6 +7,7 @@ is never formed: conjugate gradients solve against it, under a block of the same
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import islice
 from operator import iadd
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..features.scaling import Scaling
 from ..passes.jobs import MapReduceJob, Selection, one_in_each, selected
 from ..plan.panels import BlockPlan
 from ..system.threads import in_parallel
+from .conjugate_gradients import conjugate_gradients
 from .heavy_columns import BlockJob, HeavyColumns, SomeRows, unseen
 
 STEP_TOL, BOUND_TOL, MOST_STEPS = 3e-3, 1e-4, 40  # the last iteration's gain, as a share of all
@@ -84,21 +86,21 @@ class SampledCurvature:
     def _solve(self, vector: Array, weight: float, diagonal: Array, tol: float) -> tuple[Array, Array]:
         """The solution, and its residual."""
         inverse, columns = 1 / (1 + weight * self._variances), self._block.columns
-        solution, direction, left = np.zeros_like(vector), np.zeros_like(vector), vector.copy()
-        last, total = np.inf, 0.0
-        for _ in range(MOST_STEPS):
+
+        def preconditioned(left: Array) -> Array:
             step = left * inverse
             step[columns] = self._block.solve(left[columns], weight)
-            if not (size := float(left @ step)) > 0:
-                break
-            direction = step + size / last * direction
+            return step
+
+        def times(direction: Array) -> Array:
             curved = self._row_sums(direction)[0] * self._multiplier * (weight / (self.weight or 1))
             curved += diagonal * direction
-            length, last = size / float(direction @ curved), size
-            solution += length * direction
-            left -= length * curved
-            total += length * size
-            if length * size < tol * total:
+            return curved
+
+        solution, left, total = np.zeros_like(vector), vector.copy(), 0.0
+        for gain in islice(conjugate_gradients(solution, left, preconditioned, times), MOST_STEPS):
+            total += gain
+            if gain < tol * total:
                 break
         return solution, left
 
