@@ -69,17 +69,12 @@ class Falkon:
         factor = self._factors.at(curvature * self.rows.row_weights().sum())
         return factor.solve_square(self._row_sum(self._shares * (targets - self._shares @ targets)))
 
-    def split(self, gradient: Array, curvature: float) -> tuple[Array, float]:
-        """Z'u and sum u^2 / (curvature * weights), for duals u that make |gradient - Z'u|^2 plus that small.
-
-        The least such sum is gradient' (I + curvature * Z' diag(weights) Z)^-1 gradient.
-        """
+    def duals(self, gradient: Array, curvature: float) -> tuple[Array, float]:
+        """Z'u and the cost of u, as in row_duals.py."""
         weights = self.rows.row_weights()
         values = self._values(self._factors.near(curvature * weights.sum()).solve_square(gradient))
         duals = self._shares * (values - self._shares @ values)
-        total, cost = self._row_sum(duals), float(duals @ (duals / (weights + (weights == 0)))) / curvature
-        best = float(gradient @ total) / (float(total @ total) + cost or 1.0)
-        return best * total, best**2 * cost
+        return self._row_sum(duals), float(duals @ (duals / (weights + (weights == 0)))) / curvature
 
     @cached_property
     def _factors(self) -> Factors:

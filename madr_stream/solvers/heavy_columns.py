@@ -84,9 +84,8 @@ class HeavyColumns:
         step = self._factors.near(weight).solve_square(np.append(0, gradient))[1:] / self.weight
         coef = np.zeros(len(self._scaling.multiplier))
         coef[self.columns] = step * self._scaling.multiplier[self.columns]
-        return DualsJob(self._rows, coef, -float(coef[self.columns] @ self._stored_mean)), float(
-            step @ gradient
-        )
+        intercept = -float(coef[self.columns] @ self._stored_mean)
+        return DualsJob(self._rows, coef, intercept), float(step @ gradient)
 
 
 def unseen(seen: Array, variances: Array) -> Array:

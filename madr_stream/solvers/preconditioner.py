@@ -19,6 +19,7 @@ from ..data.chunk import Array
 from ..linalg import cholesky, inverse_triangle, whiten
 from .design import MOST_SPECTRAL_ERROR, Design, Spectrum
 from .falkon import Falkon
+from .row_duals import best_multiple
 from .sketch import sketch
 
 ROUNDING = 1e-14  # a generous bound on a sum's rounding error, as a share of its terms
@@ -238,9 +239,9 @@ def bounding_norm(design: Design, curvature: float, mean_weight: float) -> Calla
         return across + along**2 * length / (1 + mean_weight * length)
 
     def with_rows(gradient: Array) -> float:
-        """By duality, any duals for some rows' squares give an upper bound."""
         assert design.falkon is not None
-        explained, cost = design.falkon.split(across_mean(gradient, mean, mean_weight), curvature)
+        across = across_mean(gradient, mean, mean_weight)
+        explained, cost = best_multiple(across, *design.falkon.duals(across, curvature))
         return without_covariance(gradient - np.append(explained, 0)) + cost
 
     return with_rows if design.falkon and curvature else without_covariance

@@ -1,10 +1,7 @@
 """A sharper certificate for sparse rows, at the cost of one pass over the rows of the heavy columns' block.
 
-For any duals u on the squares of some rows Z, the fall from a tangent with the gradient g is at most
-
-    (|g - Z'u|^2 + sum u^2 / (curvature * weights)) / 2.
-
-The block gives the u that cancels g in its columns, where the plain bound |g|^2 / 2 is furthest off.
+It is the bound of row_duals.py. The block gives the duals that cancel the gradient g in its columns, where
+the plain bound |g|^2 / 2 is furthest off.
 """
 
 import math
@@ -14,6 +11,7 @@ from ...data.chunk import Array
 from ...plan.planner import SolverSettings
 from ..preconditioner import across_mean
 from ..problem import Problem, Tangent
+from ..row_duals import best_multiple
 from ..sampled_curvature import SampledCurvature
 from ..state import SolverState, Steps
 
@@ -23,28 +21,23 @@ SETTLED = 3.0  # the last step's gain, in tolerances
 
 def sharpen_bound(problem: Problem, state: SolverState, tangent: Tangent, settings: SolverSettings) -> Steps:
     """Take that pass if it is likely to certify, or is the last that is allowed."""
-    design, curvature, objective, primal = (
-        problem.design,
-        problem.loss.curvature,
-        state.objective,
-        state.primal,
-    )
+    design, curvature = problem.design, problem.loss.curvature
+    objective, primal = state.objective, state.primal
     heavy, passes_left = design.heavy, settings.pass_limit - state.passes
     assert heavy is not None and objective is not None and primal is not None
     if not (curvature and heavy.weight and objective and passes_left > 0):
         return
 
     def bound(gradient: Array, cost: float) -> float:
-        moved = replace(tangent, value=tangent.value - cost / curvature / 2, gradient=gradient)
+        moved = replace(tangent, value=tangent.value - cost / 2, gradient=gradient)
         return problem.lower_bound(moved, objective)
 
     def too_large(gap: float) -> bool:
         return primal.bound_lag * gap > settings.tol and passes_left > 1
 
     across, forecast = across_mean(tangent.gradient[problem.function], design.mean, problem.mean_weight), 0.0
-    if isinstance(
-        heavy, SampledCurvature
-    ):  # it takes no pass, but is of no use while the objective falls fast
+    if isinstance(heavy, SampledCurvature):
+        # It takes no pass, but is of no use while the objective falls fast.
         if passes_left > 1 and [math.inf, *primal.objectives][-2] > (1 + SETTLED * settings.tol) * objective:
             return
         row_sum, (total, cost) = heavy.duals(across, curvature)
@@ -54,16 +47,14 @@ def sharpen_bound(problem: Problem, state: SolverState, tangent: Tangent, settin
         if too_large(1 - bound(light, 0.0) / objective):
             return
         job, cost = heavy.dual_job(across[heavy.columns], problem.variance_weight)
-        if too_large(forecast := 1 - bound(light, cost) / objective):
+        if too_large(forecast := 1 - bound(light, cost / curvature) / objective):
             return
         row_sum, (total, cost) = yield job
         state.count_pass("L-BFGS")
-    explained, gradient = (
-        design.scaling.from_stored(row_sum, total) - total * design.mean,
-        tangent.gradient.copy(),
-    )
-    share = float(across @ explained[:-1]) / (float(explained @ explained) + cost / curvature or 1.0)
-    gradient[problem.function] -= share * explained
-    state.raise_bound(found := bound(gradient, share**2 * cost))
+    explained = design.scaling.from_stored(row_sum, total) - total * design.mean
+    explained, cost = best_multiple(across, explained[:-1], cost / curvature)
+    gradient = tangent.gradient.copy()
+    gradient[problem.function][:-1] -= explained
+    state.raise_bound(found := bound(gradient, cost))
     lag = (1 - found / objective) / max(forecast, 1e-300)
     primal.bound_lag = min(max(lag, 1.0), MOST_LAG_GROWTH * primal.bound_lag)
