@@ -37,7 +37,7 @@ def with_effects(
     if keys.near and 2 * max(sizes.values()) * keys.copies_per_row(passes.n_rows) > passes.n_rows:
         keys = replace(keys, table=None, near=False)  # a category names the subjects, so they will recur
     passes = passes.viewed(keys.view if keys.has_copies(screened.passes) else partial(_by_number, seed))
-    hold_out = None if settings.coverage is None else HoldOut.of(passes.n_rows, settings.coverage, seed)
+    hold_out = HoldOut.for_fit(passes.n_rows, settings)
     folds, centre = _Folds(hold_out, seed), float(screened.statistics.moments[0][1].mean[0])
     usable = passes.viewed(screened.wild.fences) if screened.wild else passes
     sums = usable.run([_Sums(sizes, folds, centre)])[0]

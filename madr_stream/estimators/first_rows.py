@@ -10,8 +10,8 @@ from ..data.encoding.encoder import Encoder
 from ..data.encoding.expansion import TermExpansion
 from ..data.storage.held import HeldRows
 from ..errors import WildValueWarning
+from ..fit.interactions import listed_pairs
 from ..fit.settings import FitSettings
-from ..fit.splines import listed_pairs
 from ..model.model import Model
 from ..online.log_rows import require_amounts
 from ..online.stream import MOST_UNMERGED, Stream, check_magnitudes, check_settings, reconfigured

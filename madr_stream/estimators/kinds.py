@@ -10,7 +10,7 @@ from ..data import Dataset
 from ..data.chunk import Array
 from ..errors import BudgetError, ParameterError
 from ..fit.checkpoint import Checkpoint
-from ..fit.splines import listed_pairs
+from ..fit.interactions import listed_pairs
 from ..model.model import Model
 from ..progress import Monitor
 from .race import FEWEST_ROWS, Race

@@ -82,11 +82,11 @@ class SearchRows:
             return group.view(passes) if group else passes, schema
 
         passes, schema = opened(self._first)
-        seed, coverage = settings.features.seed, settings.coverage
+        seed = settings.features.seed
         widest = max(
             features, key=lambda each: (each.kernel == "spline", each.shape(passes.shape).n_features)
         )
-        training = None if coverage is None else HoldOut.of(passes.n_rows, coverage, seed)
+        training = HoldOut.for_fit(passes.n_rows, settings)
         settings = replace(settings, features=replace(widest, seed=seed))
         self.screened: Screened = screen(passes, settings, training, splits=dealt or training is not None)
         passes = self.screened.passes.viewed(partial(selected, selection=training))
@@ -143,10 +143,12 @@ class SearchOfTargets(SearchRows):
         rows: TrainingRows,
         settings: FitSettings,
         features: Sequence[FeatureSettings],
-        *others: Any,
+        dealt: bool,
+        on_rows: OnRows,
+        exits: ExitStack,
     ):
         def rows_of(group: Group) -> SearchRows:
-            found = SearchRows(dataset, resources, rows, settings, features, *others, group)  # type: ignore[call-arg]
+            found = SearchRows(dataset, resources, rows, settings, features, dealt, on_rows, exits, group)
             if not self._groups:
                 vars(self).update(vars(found))
             del found.screened  # for its sample's memory
@@ -166,9 +168,12 @@ class SearchOfTargets(SearchRows):
         self, candidates: Sequence[FitSettings], folds: Sequence[Fold], on_fits: OnFits
     ) -> Validation:
         """The scores are means over the targets."""
+
+        def report(share: float, count: float) -> None:
+            on_fits(count * share)
+
         found = [
-            (share, rows.validate(candidates, folds, lambda count, share=share: on_fits(count * share)))  # type: ignore[misc]
-            for share, rows in self._groups
+            (share, rows.validate(candidates, folds, partial(report, share))) for share, rows in self._groups
         ]
         scores = {name: reduce(add, (share * each.scores[name] for share, each in found)) for name in METRICS}
         return Validation(scores, np.logical_and.reduce([each.finished for _, each in found]))

@@ -31,7 +31,7 @@ def updated(estimator: Estimator, dataset: Dataset, monitor: Monitor) -> tuple[M
     dataset = dataset if old.schema == estimator.model_.schema else dataset.encoded_again(old.schema)
     require_familiar(dataset, old.schema)
     coverage, n_held = settings.coverage, 0
-    hold_out = None if coverage is None else HoldOut.of(dataset.n_rows, coverage, settings.features.seed)
+    hold_out = HoldOut.for_fit(dataset.n_rows, settings)
     stream = Stream.start(old.schema, replace(settings, coverage=None), resources, old)
     with Passes(dataset, resources) as passes:
         if old.link:

@@ -48,6 +48,13 @@ class HoldOut:
             )
         return cls(max(FEWEST_ROWS_PER_HELD, n_rows // max(PLENTY_HELD, 200 * needed)), seed)
 
+    @classmethod
+    def for_fit(cls, n_rows: int, settings: FitSettings) -> "HoldOut | None":
+        """None if the fit calibrates no intervals."""
+        return (
+            None if settings.coverage is None else cls.of(n_rows, settings.coverage, settings.features.seed)
+        )
+
     def held(self, start: int, stop: int) -> Array:
         """The numbers of the held-out rows in this range."""
         return one_in_each(self.stride, start, stop, self.seed)

@@ -85,9 +85,7 @@ def _fit_group(
         return make_plan(whole, losses, settings.solver, passes.resources, warm, rank, by_falkon)
 
     first_plan = planner(settings.losses, 0, False, 0)  # refuses what cannot fit, before any pass
-    hold_out = None
-    if settings.coverage is not None:
-        hold_out = HoldOut.of(passes.n_rows, settings.coverage, settings.features.seed)
+    hold_out = HoldOut.for_fit(passes.n_rows, settings)
     others = [Checksum()] if checkpoint else []
     afresh = not (plan or start_of or checkpoint or hold_out) and shape.n_targets == 1
     pilot, piloted = (

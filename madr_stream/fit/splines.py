@@ -1,21 +1,14 @@
 """`kernel="spline"`: the splines are chosen on a sample, and the fit is a linear one on their features."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..automatic.choice import Choice, Evidence, effective_rows
 from ..automatic.splines.choice import choose_splines
-from ..automatic.splines.selection import Pair
 from ..automatic.wild import WildRows
 from ..data import Chunk, Schema
-from ..data.columns.matching import ColumnFinder
-from ..data.columns.positions import column_names
-from ..data.source import listing
-from ..errors import ParameterError
 from ..features.mapping import FeatureMap
 from ..features.scaling import Scaling
 from ..features.splines import Splines
@@ -31,6 +24,7 @@ from ..progress import Monitor
 from .calibration import HoldOut
 from .checkpoint import Checkpoint
 from .data_statistics import DataStatistics
+from .interactions import listed_pairs, warn_of_unused_pairs
 from .prepare import prepare_linear
 from .screening import screen
 from .settings import FeatureSettings, FitSettings
@@ -47,8 +41,8 @@ class Expanding(Reshaping):
 
     def shape(self, stored: Shape) -> Shape:
         width, dense = self.splines.width, 8 * stored.n_columns
-        sizes = {"values_per_row": width, "row_bytes": 8 * width + 24 + dense, "sparse": True}
-        return replace(stored, n_columns=self.splines.n_features, overlapping=True, **sizes)  # type: ignore[arg-type]
+        sparse = replace(stored, values_per_row=width, row_bytes=8 * width + 24 + dense, sparse=True)
+        return replace(sparse, n_columns=self.splines.n_features, overlapping=True)
 
 
 @dataclass(frozen=True)
@@ -124,26 +118,6 @@ def _drawn(passes: Passes, statistics: DataStatistics, seed: int, plan: SplinePl
     return sample
 
 
-def listed_pairs(schema: Schema, interactions: int | tuple[tuple[int | str, ...], ...]) -> int | set[Pair]:
-    if isinstance(interactions, int):
-        return interactions
-    names = column_names(schema.raw_columns())
-    if schema.zero_based is False:  # as in the file
-        names = [str(j + 1) for j in range(len(names))]
-    finder = ColumnFinder("for interactions, the data", names)
-
-    def number(column: int | str) -> int:
-        if isinstance(column, str):
-            return finder.one(column)
-        if not 0 <= column < len(names):
-            raise ParameterError(
-                f"interactions names column {column}, but they run from 0 to {len(names) - 1}"
-            )
-        return column
-
-    return {frozenset(map(number, pair)) for pair in interactions}
-
-
 def fit_splines(
     passes: Passes,
     schema: Schema,
@@ -156,7 +130,7 @@ def fit_splines(
 ) -> Model:
     plan, seed = plan_splines(passes.shape, passes.resources), settings.features.seed
     listed_pairs(schema, settings.features.interactions)  # a wrong name is refused before any pass
-    hold_out = None if settings.coverage is None else HoldOut.of(passes.n_rows, settings.coverage, seed)
+    hold_out = HoldOut.for_fit(passes.n_rows, settings)
     screened = screen(passes, settings, hold_out, splits=hold_out is not None)
     if screened.wild and on_wild:
         on_wild(screened.wild)
@@ -173,7 +147,7 @@ def fit_splines(
         guess, rows = chosen.first_guess(linear), chosen.rows
     if checkpoint:
         checkpoint.choices["splines"] = {"splines": asdict(splines), "choice": asdict(linear.choice)}
-    _warn_of_unused_pairs(schema, settings.features.interactions, splines)
+    warn_of_unused_pairs(schema, settings.features.interactions, splines)
     passes = screened.passes.viewed(_with_keys) if hold_out else screened.passes
     start = replace(start, splines=None) if start and start.splines == splines else guess
     model = fit_linear(passes.viewed(Expanding(splines)), Schema(splines.n_features), linear, monitor, start)
@@ -188,16 +162,6 @@ def fit_splines(
     if schema.fills is not None and not schema.encoder:
         schema = replace(schema, fills=tuple(screened.statistics.moments[0][0].mean.tolist()))
     return with_effects(replace(model, schema=schema, splines=splines, summary=summary), rows)
-
-
-def _warn_of_unused_pairs(schema: Schema, interactions: Any, splines: Splines) -> None:
-    if isinstance(interactions, int):
-        return
-    variables = variables_of(schema)
-    used = {frozenset(variables[basis.variable].column for basis in term.bases) for term in splines.terms}
-    if unused := [pair for pair in interactions if not used & listed_pairs(schema, (pair,))]:  # type: ignore[operator]
-        pairs = listing(unused, 5, lambda pair: ":".join(map(str, pair)))
-        warnings.warn(f"the data shows no joint effect of {pairs}, so the model has none", stacklevel=4)
 
 
 def _with_keys(chunk: Chunk) -> Chunk:

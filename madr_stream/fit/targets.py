@@ -30,10 +30,9 @@ def fit_targets(
     on_wild: Callable[[WildRows], None] | None,
     fit_group: Callable[..., Model],
 ) -> Model:
-    shape, resources, hold_out = settings.features.shape(passes.shape), passes.resources, None
+    shape, resources = settings.features.shape(passes.shape), passes.resources
     require_room_for_models(shape, resources, settings.coverage is not None)
-    if settings.coverage is not None:
-        hold_out = HoldOut.of(passes.n_rows, settings.coverage, settings.features.seed)
+    hold_out = HoldOut.for_fit(passes.n_rows, settings)
 
     @cache
     def plan_of_rank(rank: int) -> Plan:

@@ -82,7 +82,7 @@ def _rebuild(passes: Passes, model: Model, settings: FitSettings) -> tuple[Passe
     features, kernel, seed = model.features, model.features.kernel, settings.features.seed
     size = kernel.landmarks.n_rows if kernel else passes.n_features
     passes.resources.require(memory.leave_one_out_bytes(size), f"leave-one-out on {size:,} features")
-    trained = None if settings.coverage is None else HoldOut.of(passes.n_rows, settings.coverage, seed)
+    trained = HoldOut.for_fit(passes.n_rows, settings)
     # Models that record no choice were split by row number alone.
     screened = screen(passes, settings, trained, splits=bool(trained and model.summary.chosen))
     passes, statistics = screened.passes, screened.statistics

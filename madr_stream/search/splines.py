@@ -7,8 +7,8 @@ import numpy as np
 
 from ..automatic.choice import Choice
 from ..data import Schema
-from ..features.variables import variables_of
 from ..fit.data_statistics import DataStatistics, gather_statistics
+from ..fit.interactions import combined_columns
 from ..fit.settings import FeatureSettings, FitSettings
 from ..fit.splines import Chosen, Expanding, choose
 from ..passes.local import Passes
@@ -70,7 +70,7 @@ class SplineSearch:
         self, statistics: DataStatistics, features: FeatureSettings, mixes: Sequence[FitSettings]
     ) -> tuple[list[Setting], int]:
         """Also gives the number of pairs of columns that were chosen."""
-        chosen, columns = self._choose(statistics, features), variables_of(self.schema)
+        chosen = self._choose(statistics, features)
         self.penalties[features] = chosen.evidence.residuals.ridge.penalty
         centres = (chosen.linear(mix).terms for mix in mixes)
         settings = [
@@ -78,8 +78,7 @@ class SplineSearch:
             for centre in centres
             for factor in FACTORS
         ]
-        terms = {frozenset(columns[each.variable].column for each in t.bases) for t in chosen.splines.terms}
-        return settings, sum(len(each) > 1 for each in terms)
+        return settings, sum(len(each) > 1 for each in combined_columns(self.schema, chosen.splines))
 
     def _choose(self, statistics: DataStatistics, features: FeatureSettings) -> Chosen:
         plan = plan_splines(self.passes.shape, self.passes.resources)

@@ -1,0 +1,52 @@
+"""The pairs of columns that splines combine: those that `interactions` allows, and those that a model has."""
+
+import warnings
+
+from ..automatic.splines.selection import Pair
+from ..data import Schema
+from ..data.columns.matching import ColumnFinder
+from ..data.columns.positions import column_names
+from ..data.source import listing
+from ..errors import ParameterError
+from ..features.splines import Splines
+from ..features.variables import variables_of
+
+NamedPairs = tuple[tuple[int | str, ...], ...]
+
+
+def listed_pairs(schema: Schema, interactions: int | NamedPairs) -> int | set[Pair]:
+    """The most pairs, or the pairs by their columns' numbers. A column that the data lacks is refused."""
+    return interactions if isinstance(interactions, int) else set(_numbered(schema, interactions))
+
+
+def combined_columns(schema: Schema, splines: Splines) -> set[Pair]:
+    """Of each term. A term of one column, such as of two parts of a time, has just that one."""
+    variables = variables_of(schema)
+    return {frozenset(variables[basis.variable].column for basis in term.bases) for term in splines.terms}
+
+
+def warn_of_unused_pairs(schema: Schema, interactions: int | NamedPairs, splines: Splines) -> None:
+    if isinstance(interactions, int):
+        return
+    used, numbered = combined_columns(schema, splines), _numbered(schema, interactions)
+    if unused := [pair for pair, columns in zip(interactions, numbered, strict=True) if columns not in used]:
+        pairs = listing(unused, 5, lambda pair: ":".join(map(str, pair)))
+        warnings.warn(f"the data shows no joint effect of {pairs}, so the model has none", stacklevel=4)
+
+
+def _numbered(schema: Schema, pairs: NamedPairs) -> list[Pair]:
+    names = column_names(schema.raw_columns())
+    if schema.zero_based is False:  # as in the file
+        names = [str(j + 1) for j in range(len(names))]
+    finder = ColumnFinder("for interactions, the data", names)
+
+    def number(column: int | str) -> int:
+        if isinstance(column, str):
+            return finder.one(column)
+        if not 0 <= column < len(names):
+            raise ParameterError(
+                f"interactions names column {column}, but they run from 0 to {len(names) - 1}"
+            )
+        return column
+
+    return [frozenset(map(number, pair)) for pair in pairs]
