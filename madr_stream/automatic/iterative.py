@@ -136,8 +136,8 @@ class _Probing(MapReduceJob):
 
     def add(self, sums: tuple[Array, Array, Array], chunk: Chunk) -> None:
         step = max(1 << 16 if chunk.sparse else (1 << 18) // self._size, 16)
-        for start in range(0, chunk.n_rows, step):
-            part = selected(chunk.slice(start, min(start + step, chunk.n_rows)), self._selection)
+        for block in chunk.blocks(step):
+            part = selected(block, self._selection)
             targets = self.targets(part)
             rows, factors = (
                 self._features.rows(part),

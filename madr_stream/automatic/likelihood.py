@@ -19,7 +19,7 @@ from scipy.linalg import blas
 
 from .._core.dense import factorise, invert_factorised
 from .._core.kernels import values_and_slopes
-from ..data.chunk import Array
+from ..data.chunk import Array, densified
 from ..system.threads import in_parallel
 
 BATCH_ROWS, BATCHES = 512, 2  # in each step, whatever the threads, so that they do not change the result
@@ -104,7 +104,7 @@ def _gradient(batch: Points, metric: Metric, smoothness: float) -> tuple[Array, 
     matrix, slopes = points @ np.ascontiguousarray(points.T), np.zeros((size, size))
     if batch.rest is not None:
         rest = batch.rest @ batch.rest.T
-        rest = scales[-2] ** 2 * (rest if isinstance(rest, np.ndarray) else rest.toarray())
+        rest = scales[-2] ** 2 * densified(rest)
         matrix += rest
     values_and_slopes(matrix, smoothness, slopes)
     noises = batch.weights.mean() / batch.weights

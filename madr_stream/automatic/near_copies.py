@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from ..data.chunk import Array, Chunk
+from ..data.chunk import Array, Chunk, densified
 from ..data.encoding.encoder import TIME, Column
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments
@@ -93,9 +93,7 @@ class _NearestAnchor:
     anchors: Array
 
     def __call__(self, chunk: Chunk) -> Array:
-        parts = (
-            chunk.slice(k, min(k + _BLOCK // 4, chunk.n_rows)) for k in range(0, chunk.n_rows, _BLOCK // 4)
-        )
+        parts = chunk.blocks(_BLOCK // 4)
         return np.concatenate([_squares(self.space(part), self.anchors).argmin(axis=1) for part in parts])
 
 
@@ -191,5 +189,5 @@ def _are_subjects(sample: Chunk, rows: Chunk, twins: Chunk, columns: Moments, n_
     if (between > MOST_VARIANCE * columns.variance)[common].any() or columns.density[~common].sum() > 0.5:
         return False
     densest = sample.matrix()[:, np.argsort(-columns.density, kind="stable")[:N_PROBES]]
-    values = np.sort(densest.toarray() if sample.sparse else densest, axis=0)
+    values = np.sort(densified(densest), axis=0)
     return bool(np.count_nonzero(np.diff(values, axis=0), axis=0).max() >= FEWEST_DISTINCT - 1)

@@ -1,7 +1,7 @@
 """The one type in which rows travel."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,6 +75,14 @@ class Chunk:
                 indptr - indptr[0],
             )
         return part
+
+    def head(self, most: int) -> "Chunk":
+        """A view of the first rows."""
+        return self.slice(0, min(most, self.n_rows))
+
+    def blocks(self, most: int) -> Iterator["Chunk"]:
+        """Views of all the rows, so many at a time."""
+        return (self.slice(start, min(start + most, self.n_rows)) for start in range(0, self.n_rows, most))
 
     def take(self, rows: Array) -> "Chunk":
         """A copy of the rows with these numbers."""
@@ -163,6 +171,11 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
     indices = np.concatenate([part.indices for part in parts])
     indptr = _offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
     return Chunk(values, indices, indptr, first.n_features, y, weights, keys=keys)
+
+
+def densified(matrix: Any) -> Array:
+    """A NumPy array as it is, and a SciPy sparse array as a new one."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def in_all(flags: Array) -> Array:

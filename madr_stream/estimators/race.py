@@ -15,7 +15,7 @@ from ..data.chunk import Array
 from ..data.encoding.encoder import TIME
 from ..data.encoding.expansion import CodedRows
 from ..data.storage.held import HeldRows
-from ..features.statistics import Sample, SampleJob
+from ..features.statistics import Sample, draw_sample
 from ..fit.screening import screen
 from ..fit.settings import FeatureSettings
 from ..model.model import Model
@@ -102,10 +102,8 @@ class Race:
         """The places of the rows without wild values, and every row's key."""
         settings, dataset = self.estimator._settings(), self._dataset(self.rows, self.schema)
         settings = replace(settings, features=FeatureSettings(seed=settings.features.seed))
-        with TrainingRows(keyed=True).passes(dataset, dataset.resources, settings, lambda _: None) as (
-            passes,
-            *_,
-        ):
+        rows = TrainingRows(keyed=True)
+        with rows.passes(dataset, dataset.resources, settings, lambda _: None) as (passes, _, _):
             screened = screen(passes, settings, flexible=True)
             keys = screened.statistics.keys(settings.features.seed)
             weights, found = (
@@ -119,13 +117,13 @@ class Race:
 
 def _latest(rows: Chunk, schema: Schema) -> Array | None:
     """By the first time that the table has."""
-    for column, place in (
-        zip(schema.encoder.columns, schema.encoder.places, strict=False) if schema.encoder else ()
-    ):
+    if schema.encoder is None:
+        return None
+    for column, place in zip(schema.encoder.columns, schema.encoder.places, strict=False):
         if column.kind == TIME and not np.isnan(times := rows.values[:, place]).all():
             latest = times > np.nanquantile(times, 1 - LATEST_SHARE)
             if latest.any():
-                return latest  # type: ignore[no-any-return]
+                return latest
     return None
 
 
@@ -137,6 +135,5 @@ def _sample(estimator: "Estimator", dataset: Dataset, monitor: Monitor, rows: Tr
         n_rows, row_bytes = passes.n_rows, passes.shape.row_bytes + memory.SAMPLED_ROW_BYTES
         wanted = min(max(SAMPLE_ROWS, SAMPLED_SHARE * n_rows), MOST_SAMPLE_ROWS)
         size = int(min(wanted, SAMPLE_MEMORY * resources.memory / row_bytes)) + 1
-        seed, lane_bytes = estimator._settings().features.seed + 9, 4 * size * row_bytes * coded.has_weights
-        ((sample,),) = passes.run([SampleJob(size, n_rows, seed, rows.selection, lane_bytes)])
-    return sample.take(np.argsort(sample.numbers))  # type: ignore[no-any-return]
+        sample = draw_sample(passes, size, estimator._settings().features.seed + 9, rows.selection)
+    return sample.take(np.argsort(sample.numbers))

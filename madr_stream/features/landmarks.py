@@ -19,11 +19,11 @@ def choose_landmarks(
     sample: Chunk, count: int, density: float, multiplier: Array, gamma: float | Array
 ) -> Chunk:
     """From a sample in order of priority, and stored to suit the density. The rest is the kernel's metric."""
-    marks = replace(sample.slice(0, min(count, sample.n_rows)), y=None, weights=None, dropped=None)
+    marks = replace(sample.head(count), y=None, weights=None, dropped=None)
     sparse = density <= DENSEST_SPARSE_LANDMARKS and np.ndim(gamma) < 2
     if sparse and marks.sparse:
         return replace(marks, values=marks.values.astype(np.float64))
-    sample = sample.slice(0, min(sample.n_rows, MOST_CLUSTERED_VALUES // sample.n_features))
+    sample = sample.head(MOST_CLUSTERED_VALUES // sample.n_features)
     if sparse or sample.n_rows < FEWEST_ROWS_PER_MEAN * count:
         return Chunk.dense(Rows(marks).dense())
     # Each of the first rows moves to the mean of those nearest to it. More steps gain next to nothing.

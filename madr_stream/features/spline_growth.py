@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.chunk import Array, Chunk
+from ..data.chunk import Array, Chunk, densified
 from ..data.encoding.encoder import OTHER
 from .splines import HATS, LEVELS, SCORES, Basis, Splines
 from .variables import Variable
@@ -48,8 +48,7 @@ def extents(splines: Splines, chunks: Iterable[Chunk]) -> dict[int, tuple[float,
     curved = sorted({basis.variable for term in splines.terms for basis in term.bases if basis.kind == HATS})
     ends = np.empty((0, len(curved)))
     for chunk in chunks if curved else ():
-        values = chunk.matrix()[:, curved]
-        ends = np.vstack([ends, (values.toarray() if chunk.sparse else values)[chunk.row_weights() > 0]])
+        ends = np.vstack([ends, densified(chunk.matrix()[:, curved])[chunk.row_weights() > 0]])
         if len(ends) > 2 * FEWEST_BEYOND:
             ends = np.partition(ends, [FEWEST_BEYOND, -FEWEST_BEYOND], axis=0)
             ends = np.vstack([ends[:FEWEST_BEYOND], ends[-FEWEST_BEYOND:]])

@@ -132,8 +132,7 @@ class Splines:
         step = DENSE_VALUES // self.n_variables + 1
         if chunk.n_rows <= step:
             return self._expander.times(_matrix(chunk), coefs)
-        runs = (chunk.slice(top, min(top + step, chunk.n_rows)) for top in range(0, chunk.n_rows, step))
-        return np.hstack([self.times(run, coefs) for run in runs])
+        return np.hstack([self.times(block, coefs) for block in chunk.blocks(step)])
 
     def tables(self, coef: Array) -> Iterator[tuple[SplineTerm, Array]]:
         """Each term, with the coefficients on its bases' own functions."""

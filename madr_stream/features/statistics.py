@@ -9,7 +9,7 @@ import numpy as np
 from ..data.chunk import Array, Chunk, concatenate
 from ..passes.jobs import MapReduceJob, NotFinite, Selection, one_in_each, only, scramble, selected
 from ..passes.local import Passes
-from ..plan.memory import MOMENT_COLUMN_BYTES
+from ..plan.memory import MOMENT_COLUMN_BYTES, sample_lane_bytes
 from .moments import Moments, MomentSums
 
 
@@ -165,3 +165,10 @@ def rows_at(passes: Passes, numbers: Array) -> Chunk:
     """It takes a pass."""
     job = RowsAt(numbers)
     return job.rows(passes.run([job])[0])
+
+
+def draw_sample(passes: Passes, size: int, seed: int, selection: Selection | None) -> Sample:
+    """It takes a pass."""
+    lane_bytes = sample_lane_bytes(size, passes.shape.row_bytes) * passes.dataset.has_weights
+    ((sample,),) = passes.run([SampleJob(size, passes.n_rows, seed, selection, lane_bytes)])
+    return sample

@@ -89,8 +89,7 @@ def sample_job(passes: Passes, settings: FeatureSettings, selection: Selection |
     shape = settings.shape(passes.shape)
     size = memory.sample_rows(shape.without_further_targets(), passes.resources)
     row_bytes = shape.row_bytes - shape.further_bytes + 8 * (shape.n_targets - 1)
-    # With weights, every lane may find a whole sample's worth of candidates.
-    lane_bytes = 4 * size * row_bytes * passes.dataset.has_weights
+    lane_bytes = memory.sample_lane_bytes(size, row_bytes) * passes.dataset.has_weights
     return SampleJob(size, passes.n_rows, settings.seed, selection, lane_bytes)
 
 
@@ -111,7 +110,8 @@ def with_tails(passes: Passes, statistics: DataStatistics, settings: FeatureSett
     ):
         return statistics
     emphasis = partial(_fourth_power, columns.mean, Scaling.of("auto", columns, target).multiplier)
-    lane_bytes, cost = 4 * TAIL_ROWS * passes.shape.row_bytes, 10 * costs.row_ns(passes.shape)
+    lane_bytes = memory.sample_lane_bytes(TAIL_ROWS, passes.shape.row_bytes)
+    cost = 10 * costs.row_ns(passes.shape)
     job = SampleJob(
         TAIL_ROWS, passes.n_rows, settings.seed + 3, statistics.sampled, lane_bytes, emphasis, cost
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.rows import Rows
 from ..automatic.metric import learn_metric
-from ..data.chunk import Array, Chunk
+from ..data.chunk import Array, Chunk, densified
 from ..errors import ParameterError
 from ..features.kernels import Kernel
 from ..features.landmarks import MOST_CLUSTERED_VALUES, choose_landmarks, remote_rows
@@ -93,7 +93,7 @@ def find_gamma(statistics: DataStatistics, settings: FeatureSettings, threads: i
 def _reach(statistics: DataStatistics) -> Array:
     matrix, mean = statistics.known.rows.matrix(), statistics.moments[0][0].mean
     ends = matrix.max(axis=0), matrix.min(axis=0)
-    highest, lowest = (end if isinstance(end, np.ndarray) else end.toarray().ravel() for end in ends)
+    highest, lowest = (densified(end).ravel() for end in ends)
     return np.maximum(highest - mean, mean - lowest)
 
 
@@ -131,7 +131,7 @@ def _kernel(
     # Distances do not depend on the centre, and are most accurate about the mean.
     centre = features.less_offsets(inputs.centre if settings.kernel == "poly" else columns.mean)
     rows = features.shifted(statistics.sample.weighted(None))
-    rows = rows if moved else rows.slice(0, min(count, rows.n_rows))
+    rows = rows if moved else rows.head(count)
     landmarks = choose_landmarks(rows, count, float(columns.density.mean()), inputs.multiplier, gamma)
     polynomial = settings.degree, settings.coef0
     return Kernel(

@@ -16,7 +16,7 @@ from ..features.landmarks import FEWEST_ROWS_PER_MEAN
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments
 from ..features.scaling import Scaling
-from ..features.statistics import MomentsJob, Sample, SampleJob
+from ..features.statistics import MomentsJob, Sample, draw_sample
 from ..features.triangle import Triangle
 from ..linalg import whiten
 from ..passes.jobs import Selection, selected
@@ -135,8 +135,7 @@ def _prepare_falkon(
     are_rows = marks.sparse or np.array_equal(Rows(features.shifted(origins.rows)).dense(), marks.values)
     count = plan.further_rows if are_rows else ROWS_PER_MOVED_LANDMARK * size
     # The solvers get a new sample, since the landmarks' residuals are not like those of other rows.
-    job = SampleJob(max(count, FALKON_SAMPLE_ROWS), passes.n_rows, settings.seed + 7, statistics.sampled)
-    ((sample,),) = passes.run([job])
+    sample = draw_sample(passes, max(count, FALKON_SAMPLE_ROWS), settings.seed + 7, statistics.sampled)
     parts = origins, sample.take(np.flatnonzero(~np.isin(sample.numbers, origins.numbers))[:count])
     sample = sample.take(np.arange(min(sample.rows.n_rows, FALKON_SAMPLE_ROWS)))
     scaling = Scaling(np.zeros(size), np.ones(size), panels=factor)

@@ -9,10 +9,11 @@ from ..automatic.choice import Choice, Evidence, effective_rows
 from ..automatic.splines.choice import choose_splines
 from ..automatic.wild import WildRows
 from ..data import Chunk, Schema
+from ..data.chunk import densified
 from ..features.mapping import FeatureMap
 from ..features.scaling import Scaling
 from ..features.splines import Splines
-from ..features.statistics import Sample, SampleJob
+from ..features.statistics import Sample, draw_sample
 from ..features.variables import variables_of
 from ..model.anova import thinned, with_effects
 from ..model.model import Band, Linear, Model, Summary
@@ -86,7 +87,7 @@ def choose(
     rows, y = rows[np.argsort(sample.numbers[rows])], np.asarray(sample.rows.y)
     weights = sample.weighted(None).row_weights()[rows]
     matrix, own = sample.rows.take(rows).matrix(), sample.rows.row_weights()[rows]
-    columns = np.ascontiguousarray((matrix.toarray() if sample.rows.sparse else matrix).T, float)
+    columns = np.ascontiguousarray(densified(matrix).T, float)
     del matrix, sample, keys
     design = prepare_linear(passes, statistics, settings, FeatureMap()).designs[0]
     unit, y = float(np.std(y[rows] / np.abs(y).max()) * np.abs(y).max()) if y.any() else 0.0, y[rows]
@@ -112,10 +113,7 @@ def choose(
 
 
 def _drawn(passes: Passes, statistics: DataStatistics, seed: int, plan: SplinePlan) -> Sample:
-    lane_bytes = 4 * plan.sample_rows * passes.shape.row_bytes * passes.dataset.has_weights
-    job = SampleJob(plan.sample_rows, passes.n_rows, seed + 5, statistics.sampled, lane_bytes)
-    ((sample,),) = passes.run([job])
-    return sample
+    return draw_sample(passes, plan.sample_rows, seed + 5, statistics.sampled)
 
 
 def fit_splines(

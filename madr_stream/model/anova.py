@@ -13,7 +13,7 @@ from math import prod
 
 import numpy as np
 
-from ..data.chunk import Array, Chunk
+from ..data.chunk import Array, Chunk, densified
 from ..data.encoding.encoder import LIST, YEAR, Column
 from ..features.variables import Variable, variables_of
 from .cells import Cells
@@ -36,7 +36,7 @@ def thinned(sample: Chunk) -> Chunk:
 
 def with_effects(model: Model, sample: Chunk) -> Model:
     """The sample is of the splines' variables."""
-    values = np.ascontiguousarray((sample.matrix().toarray() if sample.sparse else sample.matrix()).T, float)
+    values = np.ascontiguousarray(densified(sample.matrix()).T, float)
     functions, weights = Functions(model), sample.row_weights() / sample.row_weights().max()
     weights = weights / weights.mean()
     inputs, evaluate = _inputs(model, values, weights), functions.at(values)
@@ -147,10 +147,8 @@ def _inputs(model: Model, values: Array, weights: Array) -> dict[int, _Input]:
 
 def _purify(part: Array, given: Sequence[tuple[_Input, Cells]]) -> list[tuple[_Input, Array]]:
     """Take out of `part` what each set of cells explains, and give those functions."""
-    given, weights = (
-        sorted(given, key=lambda each: (each[1].size, each[1].axis.variable)),
-        given[0][1].weights,
-    )
+    weights = given[0][1].weights
+    given = sorted(given, key=lambda each: (each[1].size, each[1].axis.variable))
     moved, before = [np.zeros(len(part)) for _ in given], float(weights @ part**2)
     for _ in range(MOST_SWEEPS):
         for k, (_, cells) in enumerate(given):

@@ -73,8 +73,8 @@ class Scoring(MapReduceJob):
     def add(self, sums: list[Any], chunk: Chunk) -> None:
         self.require_targets(chunk.n_targets)
         chunk, step = only(chunk, self._rows), max(BLOCK_VALUES // chunk.n_targets, 64)
-        for start in range(0, chunk.n_rows, step):
-            self._add(sums, chunk.slice(start, min(start + step, chunk.n_rows)))
+        for block in chunk.blocks(step):
+            self._add(sums, block)
 
     def _add(self, sums: list[Any], chunk: Chunk) -> None:
         model, shape = self.model, (chunk.n_rows, self.model.n_targets)

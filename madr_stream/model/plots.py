@@ -146,8 +146,7 @@ class FitHistograms(MapReduceJob):
         return np.zeros((size, size)), np.zeros((size, size)), np.zeros((2, size))
 
     def add(self, sums: tuple[Array, ...], chunk: Chunk) -> None:
-        for start in range(0, chunk.n_rows, 1 << 15):  # to keep the many temporaries small
-            part = chunk.slice(start, min(start + (1 << 15), chunk.n_rows))
+        for part in chunk.blocks(1 << 15):  # to keep the many temporaries small
             y, prediction, residual, *band = _columns(self.model, part)
             column, weights, size = self.target.place(prediction), part.row_weights(), len(sums[0])
             for grid, row in zip(sums, (self.target.place(y), self.residual.place(residual)), strict=False):

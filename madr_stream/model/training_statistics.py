@@ -29,7 +29,7 @@ class TrainingStatistics:
         cls, model: Model, columns: Moments, target: Moments, sample: Chunk, gram: Gram | None
     ) -> "TrainingStatistics":
         """`sample` is in order of priority."""
-        rows = replace(sample.slice(0, min(sample.n_rows, NOISE_ROWS)), dropped=None)
+        rows = replace(sample.head(NOISE_ROWS), dropped=None)
         noise = (
             0.0
             if model.by_target

@@ -163,8 +163,8 @@ class Stream:
             yield chunk
             return
         step = self.chosen.most_rows(self.resources)
-        for start in range(0, chunk.n_rows, step):
-            if (part := chunk.slice(start, min(start + step, chunk.n_rows))).row_weights().any():
+        for part in chunk.blocks(step):
+            if part.row_weights().any():
                 yield self.chosen.rows(part)
 
     def _add(self, chunk: Chunk) -> None:

@@ -140,5 +140,4 @@ def without_wild(chunk: Chunk, fences: Fences | None) -> Chunk:
 
 def _outside(fences: Fences, chunk: Chunk) -> Array:
     step = BLOCK_VALUES // len(fences.columns) + 1
-    parts = (chunk.slice(start, min(start + step, chunk.n_rows)) for start in range(0, chunk.n_rows, step))
-    return np.concatenate([fences.outside(part).any(axis=1) for part in parts])
+    return np.concatenate([fences.outside(part).any(axis=1) for part in chunk.blocks(step)])

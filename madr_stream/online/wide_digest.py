@@ -100,7 +100,7 @@ class WideDigest(Digest):
         first, base, rest = chunks[0], self.base, chunks
         known: Digest | TrainingStatistics = self
         if base is None:
-            sample = first.slice(0, min(first.n_rows, FIRST_SOLVED_ROWS))
+            sample = first.head(FIRST_SOLVED_ROWS)
             rest = [first.slice(sample.n_rows, first.n_rows), *chunks[1:]]
         else:
             sample = self.some_rows()
@@ -150,7 +150,7 @@ class WideDigest(Digest):
         if self.base is not None:
             statistics, loss = self._statistics(self.base), settings.losses[0]
             past = self.residuals(antithetic_pairs(self.sample_rows(), self.base, statistics, seed))
-            some = past.slice(0, min(past.n_rows, SOLVER_SAMPLE_ROWS))
+            some = past.head(SOLVER_SAMPLE_ROWS)
             rows, sample = [past, *rows], concatenate([with_total_weight(some, self.target.weight), sample])
             with passes_over([past], resources) as passes:
                 seen = passes.run([MomentsJob(self.schema.n_features, None)])[0][0]

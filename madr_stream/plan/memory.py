@@ -129,6 +129,11 @@ def sample_rows(shape: Shape, resources: Resources) -> int:
     return int(min(wanted, SAMPLE_ROWS, resources.memory / (64 * (shape.row_bytes + SAMPLED_ROW_BYTES)) + 64))
 
 
+def sample_lane_bytes(size: int, row_bytes: float) -> float:
+    """Where the rows' chances differ, every lane may find a whole sample's worth of candidates."""
+    return 4 * size * row_bytes
+
+
 def active_row_bytes(shape: Shape, n_functions: int = 1) -> float:
     """A row's whitened features, its state, and the three stored copies that merging makes."""
     return 8 * shape.n_features * n_functions + ACTIVE_ROW_BYTES + 3 * (shape.row_bytes + 8)

@@ -119,8 +119,7 @@ class _Fit:
         """Whitened rows, residuals and weights."""
         design, function = self.problem.design, self.theta[self.problem.function]
         chunk = selected(chunk, design.selection)
-        for start in range(0, chunk.n_rows, _BLOCK_ROWS):
-            part = chunk.slice(start, min(start + _BLOCK_ROWS, chunk.n_rows))
+        for part in chunk.blocks(_BLOCK_ROWS):
             features = dense_features(design.features, design.scaling, part)
             rows = np.empty((part.n_rows, design.size + 1))
             residuals = design.scaling.scaled_target(part) - features @ function[:-1] - function[-1]

@@ -76,7 +76,7 @@ class Design:
 
     def __post_init__(self) -> None:
         if self.columns is None:
-            some = self.sample.slice(0, min(self.sample.n_rows, 64))
+            some = self.sample.head(64)
             self.set_mean(self.features.rows(some).dense().mean(axis=0), exact=False)
         else:
             self.set_mean(self.features.less_offsets(self.columns.mean), exact=True)

@@ -8,6 +8,7 @@ from sklearn.gaussian_process.kernels import Matern
 from madr_stream import PINSVR, TPISVR, MADRRegressor, MADRRegressorCV, TwinSVR, load_model
 from madr_stream.errors import BudgetError, ConvergenceWarning
 from madr_stream.features import triangle
+from madr_stream.features.statistics import SampleJob
 from madr_stream.objective import Loss
 from madr_stream.plan import memory, planner
 from madr_stream.plan.shape import Shape
@@ -174,3 +175,12 @@ def test_an_automatic_fit_that_nearly_interpolates_takes_the_squares_alone(falko
     model = MADRRegressor(**settings).fit(X, exact)
     assert model.C_ == 0 and model.n_passes_ < 60 and model.score(X, exact) > 0.97
     assert MADRRegressor(**settings).fit(X, noisy).C_ > 0
+
+
+def test_weighted_samples_count_against_the_lanes_memory(falkon, monkeypatch):
+    jobs, start = [], SampleJob.start
+    monkeypatch.setattr(SampleJob, "start", lambda job: jobs.append(job) or start(job))
+    (X, y), weights = curved(400), np.linspace(1, 2, 400)
+    model = MADRRegressor(kernel="rbf", gamma=0.3, n_components=40, C=1).fit(X, y, weights)
+    assert preconditioner(model) == "falkon" and len({job.seed for job in jobs}) > 1
+    assert all(job.lane_bytes >= 2 * job.size * X[0].nbytes for job in jobs)
