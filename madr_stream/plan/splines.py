@@ -12,7 +12,8 @@ MOST_SAMPLE_ROWS, MOST_SAMPLE_VALUES = 100_000, 1 << 23
 SAMPLE_SHARE = 0.4  # of the memory
 # For a sampled row: for each variable; for the bases of each of the few that are paired; and besides.
 VARIABLE_BYTES, PAIRED_BYTES, ROW_BYTES = 24, 40, 100
-FEATURE_BYTES, MOST_FEATURES = 2048, 250_000  # of the memory, for all that a fit keeps for a feature
+FEATURE_BYTES = 2048  # of the memory, for all that a fit keeps for a feature
+MOST_FEATURES = 56_000  # more would outgrow the sample that shows their curvature, and take many more passes
 
 
 @dataclass(frozen=True)
