@@ -15,7 +15,7 @@ class Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-3 is taken for an option
 
     def error(self, message: str) -> NoReturn:
-        raise ParameterError(f"{redacted(message)}; see `{self.prog} --help`")
+        raise ParameterError(f"{message}; see `{self.prog} --help`")
 
 
 def printable(text: object) -> str:
@@ -25,4 +25,4 @@ def printable(text: object) -> str:
 
 def complain(kind: str, message: object) -> None:
     erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(f"{erase_bar}madr-stream: {kind}: {printable(message)}", file=sys.stderr)
+    print(f"{erase_bar}madr-stream: {kind}: {printable(redacted(str(message)))}", file=sys.stderr)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # Endings that promise a format which predictions are not written in.
 _UNWRITTEN = (
     *(".feather", ".arrow", ".npz", ".mat", ".nc", ".h5ad", ".xlsx", ".xls", ".json", ".jsonl"),
-    *(".pkl", ".gz", ".bz2", ".xz", ".zst", ".zip", ".madr"),
+    *(".pkl", ".gz", ".bz2", ".xz", ".zst", ".zip", ".zarr", ".madr"),
 )
 _PARQUET = (".parquet", ".parq", ".pq")
 _NUMBER_COST = 30  # nanoseconds, to write one as text

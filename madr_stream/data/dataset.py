@@ -329,6 +329,11 @@ class Dataset:
 def require_target(sources: Sequence[Source]) -> None:
     for source in sources:
         if source.n_rows and not source.has_target:
+            if targets := source.schema.targets:
+                raise DataError(
+                    f"{source.name} must have numbers in all of the model's targets, {listing(targets)}; "
+                    "if it calls them all otherwise, list them in that order in --target"
+                )
             raise DataError(f"{source.name}: {source.no_target}")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import DataError, ParameterError
 from ..system.resources import Resources
-from .columns.matching import require_same_targets
+from .columns.matching import require_same_targets, split_names
 from .dataset import Dataset, common_target_count
 from .encoding.decision import encoded, gap_rule
 from .files import open_files, reopen
@@ -360,7 +360,8 @@ def _adapted(
         return reopen(dataset, resources, schema, need_target)
     if need_target:
         dataset.require_target()
-        require_same_targets(dataset.name, dataset.schema, "the model", schema or dataset.schema)
+        listed = len(split_names(dataset.options.target, ())) > 1
+        require_same_targets(dataset.name, dataset.schema, "the model", schema or dataset.schema, listed)
     if not schema:
         dataset.require_features()
         return nullcontext(dataset)

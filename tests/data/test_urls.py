@@ -13,6 +13,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from madr_stream import MADRRegressor, load_model, open_dataset
+from madr_stream.cli import main
 from madr_stream.errors import DataError, ParameterError
 from madr_stream.system import remote
 from madr_stream.system.urls import located
@@ -108,6 +109,15 @@ def test_a_data_set_is_not_fetched_again_for_a_model(server, folder):
 def test_the_target_may_be_at_a_url_of_its_own(server):
     with open_dataset(f"{server.url}/X.npy", target=f"{server.url}/y.npy") as dataset:
         assert_array_equal(read_all(dataset)[1], Y)
+
+
+@only_web
+@pytest.mark.parametrize("option", ["--features", "--drop", "--memory", "--target y --target"])
+@pytest.mark.parametrize("name", ["d.h5", "d.parquet"])
+def test_a_misplaced_url_keeps_its_secrets(server, folder, capsys, name, option):
+    assert main(["train", str(folder / name), *option.split(), signed(server, "X.npy") + ",hunter2"])
+    message = capsys.readouterr().err
+    assert "error" in message and not any(secret in message for secret in SECRETS)
 
 
 def test_outputs_go_to_urls(server, cli):

@@ -64,6 +64,34 @@ def test_anndata_gives_one_model_wherever_it_is(tmp_path, layout):
             open_dataset(form, target="kind")
 
 
+@pytest.mark.parametrize("lost", ["var", "var/_index"])
+def test_a_store_that_lost_its_genes_is_not_read_by_position(path, lost):
+    anndata.io.write_elem(zarr.open_group(path, zarr_format=2), "/", cells())
+    shutil.rmtree(path / lost)
+    with pytest.raises(DataError, match="lacks the index of `var`"):
+        open_dataset(path, target="age")
+
+
+def test_stored_targets_are_matched_by_name_and_are_no_features(tmp_path):
+    data, other = cells(), cells()
+    other.obsm["protein"].columns = ["r", "s"]
+    data.write_h5ad(first := tmp_path / "a.h5ad"), other.write_h5ad(second := tmp_path / "b.h5ad")
+    model = MADRRegressor(C=1).fit(open_dataset(first, target="obsm/protein"))
+    listed = ["obsm/protein/p", "obsm/protein/q"]
+    assert model.score(open_dataset(first, target=listed)) == model.score(first)
+    assert model.score(open_dataset(second, target="obsm/protein/r,obsm/protein/s")) == model.score(first)
+    for use in (
+        lambda: model.score(second),
+        lambda: model.score(open_dataset(other, target="obsm/protein")),
+        lambda: open_dataset([first, second], target="obsm/protein"),
+    ):
+        with pytest.raises(DataError, match="has the targets 'r', 's'"):
+            use()
+    for features, target in (("X", "X"), (["obs/age", listed[0]], "obsm/protein")):
+        with pytest.raises(DataError, match="cannot also be a feature"):
+            open_dataset(first, features, target)
+
+
 def test_anndata_objects_are_matched_by_gene(tmp_path):
     data = cells(sp.csr_matrix(X))
     model = MADRRegressor(C=1).fit(data, Y)

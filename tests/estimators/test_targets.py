@@ -99,6 +99,9 @@ def test_a_raw_table_and_all_that_a_model_gives(settings, tmp_path):
 def test_targets_are_matched_by_name_or_counted():
     model = MADRRegressor().fit(X, FRAME[NAMES])
     assert model.evaluate(X, FRAME[NAMES[::-1]]) == model.evaluate(X, Y)
+    assert model.evaluate(X, FRAME[NAMES[::-1]].rename(columns=str.upper)) == model.evaluate(X, Y)
+    with pytest.raises(DataError, match="has the targets 'up2', 'down2', 'left2', but the model"):
+        model.score(X, FRAME[NAMES].add_suffix("2"))
     with pytest.raises(DataError, match="lacks the column 'left'"):
         model.score(X, FRAME[NAMES[:2]])
     with pytest.raises(DataError, match="in the same order"):

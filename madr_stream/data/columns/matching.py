@@ -4,12 +4,18 @@ A name means the column of exactly that name. If there is none, it means the col
 only in letter case and surrounding spaces. A name that could mean several columns is an error.
 """
 
+import os
+import re
 import shlex
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from ...errors import DataError
+from ...system.urls import redacted
 from ..source import Schema, listing
+
+_MADE_UP = re.compile(r"column\d+|.*\[\d+\]")  # for the columns of a table without a header, or of a matrix
 
 
 class ColumnFinder:
@@ -75,7 +81,7 @@ class ColumnFinder:
     def require(self, absent: Sequence[str]) -> None:
         """Raise the error for these absent columns, if there are any."""
         if absent:
-            columns = f"column{'s' * (len(absent) > 1)} {listing(absent)}"
+            columns = f"column{'s' * (len(absent) > 1)} {listing(map(redacted, absent))}"
             raise DataError(f"{self._place} lacks the {columns}; it has {listing(self._names)}")
 
 
@@ -90,7 +96,14 @@ def split_names(values: str | Iterable[str] | None, known: Container[str]) -> tu
         The names that exist, such as a `ColumnFinder`. A value that is one of them is never split.
     """
     values = [values] if isinstance(values, str) else values or ()
-    return tuple(dict.fromkeys(p for text in values for p in ([text] if text in known else text.split(","))))
+    return tuple(dict.fromkeys(name for text in values for name in _pieces(text, known)))
+
+
+def _pieces(text: str, known: Container[str]) -> list[str]:
+    if text in known:
+        return [text]
+    # An error will name what is unknown, and the pieces of a URL could not be told for secrets then.
+    return (text if all(piece in known for piece in text.split(",")) else redacted(text)).split(",")
 
 
 def column_order(name: str, found: Schema, expected: Schema) -> list[int] | None:
@@ -110,22 +123,40 @@ def column_order(name: str, found: Schema, expected: Schema) -> list[int] | None
     return None if order == list(range(len(have))) else order
 
 
-def target_order(name: str, found: Sequence[str], expected: Sequence[str]) -> list[int] | None:
+def target_order(
+    name: str, found: Sequence[str], expected: Sequence[str], listed: bool = False
+) -> list[int] | None:
     """Where each expected target is among those found, or None if they go by position.
 
-    They do unless the two sides share a name.
+    They do if a side has no names, or if the user `listed` them and none has an expected name.
     """
-    if tuple(found) == tuple(expected) or set(found).isdisjoint(expected):
+    if tuple(found) == tuple(expected) or not (_are_names(found) and _are_names(expected)):
         return None
-    return ColumnFinder(name, found).several(expected)
+    for have, want in ((found, expected), (_without_group(found), _without_group(expected))):
+        finder = ColumnFinder(name, have)
+        if any(text in finder for text in want):
+            return finder.several(want)
+    if listed:
+        return None
+    raise DataError(
+        f"{name} has the targets {listing(found)}, but the model has {listing(expected)}; rename them, or "
+        "to match them by position, give them as an array or list them in --target"
+    )
 
 
-def require_same_targets(name: str, found: Schema, other: str, expected: Schema) -> None:
-    if found.targets != expected.targets and not set(found.targets).isdisjoint(expected.targets):
-        raise DataError(
-            f"{name} has the targets {listing(found.targets)}, but {other} has {listing(expected.targets)}; "
-            "give the same ones, in the same order"
-        )
+def require_same_targets(
+    name: str, found: Schema, other: str, expected: Schema, listed: bool = False
+) -> None:
+    with suppress(DataError):
+        if target_order(name, found.targets, expected.targets, listed) in (
+            None,
+            [*range(len(found.targets))],
+        ):
+            return
+    raise DataError(
+        f"{name} has the targets {listing(found.targets)}, but {other} has {listing(expected.targets)}; "
+        "give the same ones, in the same order"
+    )
 
 
 def require_same_columns(name: str, names: Sequence[str], other: str, other_names: Sequence[str]) -> None:
@@ -161,6 +192,16 @@ def cell_remedy(cell: str, name: str, may_change: bool) -> str:
 def column_remedy(name: str) -> str:
     labels = name_option("categorical", [name])
     return f". If the column holds labels, pass {labels}; or leave it out with {drop_option([name])}"
+
+
+def _are_names(targets: Sequence[str]) -> bool:
+    return not all(map(_MADE_UP.fullmatch, targets))
+
+
+def _without_group(paths: Sequence[str]) -> list[str]:
+    """obs/a and obs/b are the columns a and b."""
+    start = os.path.commonprefix(list(paths)).rfind("/") + 1
+    return [path[start:] for path in paths]
 
 
 def _folded(text: str) -> str:

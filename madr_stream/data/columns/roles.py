@@ -116,7 +116,8 @@ def named_targets(name: str, names: Sequence[str], options: ReadOptions, model: 
     """The columns of --target, in a model's order if they have its targets' names."""
     finder = ColumnFinder(name, names)
     targets = finder.several(split_names(options.target, finder))
-    order = model and target_order(f"{name}, among its targets,", [names[j] for j in targets], model.targets)
+    found = [names[j] for j in targets]
+    order = model and target_order(f"{name}, among its targets,", found, model.targets, listed=True)
     return [targets[k] for k in order] if order else targets
 
 

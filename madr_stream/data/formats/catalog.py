@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import DataError
 from ...system.identity import WatchedFile
+from ...system.urls import redacted
 from ..columns.matching import ColumnFinder, split_names, target_order
 from ..columns.roles import choose_roles, require_numbers
 from ..columns.selection import chosen_columns
@@ -219,6 +220,9 @@ class Catalog:
         weights = self._named(self._options.weights, "--weights") or self._remembered("weights", features)
         if weights is None and _sibling(features, _WEIGHTS) in self._entries:
             weights = _sibling(features, _WEIGHTS)
+        parts = self._target_parts if target and self._entries[target].layout == _JOINED else [target]
+        if both := [name for name in features.split(",") if name in (*parts, weights)]:
+            raise DataError(f"{self._path}: the target or weights, {both[0]!r}, cannot also be a feature")
         return target, weights, no_target
 
     def _find_target(self, features: str, matrix: Entry) -> tuple[str | None, str]:
@@ -277,7 +281,8 @@ class Catalog:
             picks = [(targets, j) for j in range(targets.width)]
         else:
             return self._vector(name, matrix), ()
-        order = self._model and target_order(f"{self._path}: {name}", labels, self._model.targets)
+        listed = entry.layout == _JOINED and name == ",".join(labels)
+        order = self._model and target_order(f"{self._path}: {name}", labels, self._model.targets, listed)
         if order:
             return Columns([picks[j] for j in order]), tuple(labels[j] for j in order)
         return targets, labels if len(labels) > 1 else ()
@@ -391,7 +396,9 @@ class Catalog:
         return name
 
     def _lacks(self, text: str, option: str) -> DataError:
-        return DataError(f"{self._path} has no {text!r} for {option}; it has {self._shapes(self._entries)}")
+        return DataError(
+            f"{self._path} has no {redacted(text)!r} for {option}; it has {self._shapes(self._entries)}"
+        )
 
     def _shapes(self, names: Any) -> str:
         entries = ((name, self._entries[name]) for name in names)

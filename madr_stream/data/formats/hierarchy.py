@@ -195,6 +195,9 @@ class Hierarchy(ABC):
         )
         return values, indices, indptr
 
+    def accept_unnamed(self, group: Any) -> None:  # noqa: B027
+        """Raise if the names of the columns of this group's `X` were lost, rather than never written."""
+
     def _in_order(self, group: Any) -> list[tuple[str, Any]]:
         """A group's members. One of AnnData's data frames gives the order of its columns."""
         columns = np.ravel(group.attrs["column-order"]).tolist() if "column-order" in group.attrs else ()
@@ -249,6 +252,8 @@ class Hierarchy(ABC):
                 names = self._index(columns)
             elif columns is not None and columns.dtype.names:  # the index is the first field
                 names = columns
+            if names is None:
+                self.accept_unnamed(parent)
         if names is None or self.is_group(names) or len(names.shape or ()) != 1:
             return None
         return column_names(self.texts(names))

@@ -130,6 +130,13 @@ class ZarrTree(Hierarchy):
             for each in texts[: array.shape[0]]
         )
 
+    def accept_unnamed(self, group: Node) -> None:
+        if group.attrs.get("encoding-type") in ("anndata", "raw"):
+            raise DataError(
+                f"{group.label} lacks the index of `var`, which names its columns, or that may not be read; "
+                "copy or write the store again"
+            )
+
     def _chunked(self, node: Node) -> Chunked:
         chunked = Chunked(
             node.store, node.prefix, node.label, node.metadata, node.array, self._cache, self.resources
