@@ -10,7 +10,7 @@ demo: .venv/built
 	$(BIN)/madr-stream demo
 
 test: .venv/test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 # The oldest libraries that pyproject.toml allows. As with pip's isolated builds, the extensions were
 # compiled against the newest SciPy.
