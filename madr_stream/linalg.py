@@ -24,6 +24,11 @@ def by_rows(work: Callable[[slice], object], start: int, stop: int, threads: int
     in_parallel([partial(work, slice(first, min(first + height, stop))) for first in firsts], threads)
 
 
+def even_parts(values: Array, most: int) -> list[Array]:
+    """The fewest runs of at most so many, as equal as may be. There must be some values."""
+    return np.array_split(values, -(-len(values) // most))
+
+
 def cholesky(matrix: Array, threads: int) -> Array:
     """Overwrite a symmetric matrix by L, where it is L L'. The method is left-looking."""
     size = len(matrix)

@@ -55,9 +55,8 @@ class Evidence:
     design: Design
     n_rows: float  # Kish's effective number
     plentiful: bool  # rows so outnumber features that a strength of one does no harm
-    needs_smooth: bool = (
-        False  # there is no active set, so hinges that few rows shape would be slow to settle
-    )
+    # There is no active set, so hinges that few rows shape would be slow to settle.
+    needs_smooth: bool = False
 
     @classmethod
     def of(

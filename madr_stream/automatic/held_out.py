@@ -69,16 +69,11 @@ class _Errors(MapReduceJob):
 class HeldOutPath(IterativePath):
     def __init__(self, design: Design, passes: Passes, keys: RowKeys):
         remote = np.zeros(0, int) if design.remote_rows is None else design.remote_rows.numbers
-        self._all, self._split = (
-            passes,
-            _Split(
-                keys, min(MOST_SHARE, PLENTY_HELD / design.n_rows), remote, np.asarray(design.landmark_rows)
-            ),
-        )
+        share = min(MOST_SHARE, PLENTY_HELD / design.n_rows)
+        self._all, self._split = passes, _Split(keys, share, remote, np.asarray(design.landmark_rows))
         passes = passes.viewed(self._split)
-        target = passes.run([MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)])[0][
-            1
-        ]
+        job = MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)
+        ((_, target),) = passes.run([job])
         super().__init__(replace(design, target=target if target.weight else design.target), passes, keys, 0)
 
     def _scored(self, penalty: float, coef: Array, mean_square: Any) -> Ridge:
@@ -86,8 +81,7 @@ class HeldOutPath(IterativePath):
         functions = np.column_stack(
             [np.atleast_2d(coef), np.atleast_1d(design.y_mean - coef @ design.mean[:-1])]
         )
-        stored, intercepts = scaling.to_stored(functions)
-        columns, intercept = stored.T * scaling.y_scale, intercepts * scaling.y_scale + scaling.y_centre
+        columns, intercept = scaling.to_predictor(functions)
         cost = self._split.share * costs.row_ns(design.shape)
         sums = self._all.run(
             [_Errors(self._split, design.features, design.selection, columns, intercept, cost)]

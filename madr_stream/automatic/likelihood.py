@@ -20,6 +20,7 @@ from scipy.linalg import blas
 from .._core.dense import factorise, invert_factorised
 from .._core.kernels import values_and_slopes
 from ..data.chunk import Array, densified
+from ..linalg import even_parts
 from ..system.threads import in_parallel
 
 BATCH_ROWS, BATCHES = 512, 2  # in each step, whatever the threads, so that they do not change the result
@@ -70,7 +71,7 @@ def ascend(points: Points, metric: Metric, smoothness: float, seed: int, threads
     square = mixing_mean = mixing_square = mean
     for step in range(1, steps + 1):
         drawn = random.choice(count, min(count, BATCHES * BATCH_ROWS), replace=False)
-        batches = np.array_split(drawn, -(-len(drawn) // BATCH_ROWS))
+        batches = even_parts(drawn, BATCH_ROWS)
         parts = in_parallel(
             [partial(_gradient, points.take(rows), metric, smoothness) for rows in batches], threads
         )

@@ -22,9 +22,8 @@ from .copies import RowKeys, groups_by_size
 
 STEP = 3.0  # between the penalties that are tried
 NEGLIGIBLE_ERROR = 1e-8  # as a share of the target's variance
-LEAST_KERNEL_GAIN = (
-    4e-3  # more than a linear model's, as a weak penalty makes a kernel slow and wild in the tails
-)
+# More than a linear model's, as a weak penalty makes a kernel slow and wild in the tails.
+LEAST_KERNEL_GAIN = 4e-3
 LUCKY_ROWS = 2
 # Up to so many targets, each row's error is taken. More share that work, down to so many rows.
 EXACT_TARGETS, FEWEST_EXACT_ROWS = 24, 32

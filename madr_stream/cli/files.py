@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import partial
+from typing import Any
 
 from ..data import Dataset, ReadOptions, Schema, open_files
 from ..data.encoding.decision import require_familiar
@@ -37,12 +38,15 @@ def reading(
 
     With `judge`, rows that are too unlike those of the model with this `schema` are refused.
     """
-    settings = {
+    given = {
         each.name: getattr(arguments, each.name) for each in fields(ReadOptions) if each.name in arguments
+    }
+    settings: dict[str, Any] = {
+        name: tuple(each) if isinstance(each, list) else each for name, each in given.items()
     }
     features = arguments.features
     settings["features"] = features and (features[0] if len(features) == 1 else tuple(features))
-    options = ReadOptions(**{name: tuple(v) if isinstance(v, list) else v for name, v in settings.items()})  # type: ignore[arg-type]
+    options = ReadOptions(**settings)
     resources = Resources.parse(arguments.memory, arguments.n_jobs)
     address = getattr(arguments, "scheduler", None)
     opened = open_files if address is None else partial(open_through, address)

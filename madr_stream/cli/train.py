@@ -6,7 +6,7 @@ from typing import Any
 
 from ..data import Dataset
 from ..errors import ParameterError
-from ..estimators.base import shortfall
+from ..estimators.convergence import shortfall
 from ..estimators.holdout import fit_and_score
 from ..estimators.loading import ESTIMATORS
 from ..model.file import save_model

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
@@ -13,7 +12,7 @@ from numpy.random import RandomState
 from ..automatic.wild import WildRows
 from ..data import Dataset, Schema
 from ..data.chunk import Array
-from ..errors import ConvergenceWarning, DataError, ParameterError
+from ..errors import DataError, ParameterError
 from ..fit.checkpoint import Checkpoint
 from ..fit.run import fit_model
 from ..fit.screening import warn_of_wild_rows
@@ -24,15 +23,15 @@ from ..model.importance import importances
 from ..model.log_target import balanced
 from ..model.metrics import Scoring
 from ..model.model import Model
-from ..model.targets import loss_weights, of_target, require_one_target, target_names
+from ..model.targets import loss_weights, require_one_target, target_names
 from ..objective import Loss
 from ..passes.cluster import open_data
 from ..plan.planner import Plan, SolverSettings
 from ..progress import Monitor, ProgressBar
-from ..solvers.state import Stop
 from ..system.output import Path
 from ..system.resources import Resources
 from .compatibility import Regressor, feature_names_out, not_fitted
+from .convergence import warn_if_not_converged
 from .migration import install_stand_ins
 from .parameters import (
     COUNT,
@@ -120,12 +119,10 @@ class Estimator(Regressor):
     """
 
     kind: ClassVar[str]
-    _USUAL: ClassVar[
-        dict[str, float]
-    ]  # the loss's weights where they are None. If all are, the fit is automatic
-    _stream = cast(
-        "Stream | FirstRows | None", None
-    )  # the state of `partial_fit`; not a parameter, so not annotated
+    # The loss's weights where they are None. If all are, the fit is automatic.
+    _USUAL: ClassVar[dict[str, float]]
+    # The state of `partial_fit`. It is not a parameter, so it is not annotated.
+    _stream = cast("Stream | FirstRows | None", None)
 
     scale: str = parameter("auto", one_of("auto", "standard", "none"), "how columns and target are scaled")
     log_target: bool = parameter(
@@ -219,7 +216,7 @@ class Estimator(Regressor):
             open_data(X, y, sample_weight, self._resources(), client) as dataset,
         ):
             self._fit_dataset(dataset, monitor)
-        _warn_if_not_converged(self.model_)
+        warn_if_not_converged(self.model_)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -542,7 +539,7 @@ class Estimator(Regressor):
             if self._stream is None:
                 raise not_fitted(f"this {type(self).__name__} is not fitted yet; call fit first")
             self._set_model(self._stream.model())
-            _warn_if_not_converged(self.model_)
+            warn_if_not_converged(self.model_)
         return self.model_
 
     def _described_model(self) -> Model:
@@ -590,32 +587,3 @@ class Estimator(Regressor):
         elif model.features.kernel:
             self.gamma_ = copy.copy(model.features.kernel.gamma)
         self.model_ = model  # last, so that another thread that sees it sees the rest
-
-
-def _warn_if_not_converged(model: Model) -> None:
-    if model.summary.converged is False:
-        warnings.warn(shortfall(model), ConvergenceWarning, stacklevel=3)
-
-
-def shortfall(model: Model) -> str:
-    """What to tell the user of a fit that did not converge."""
-    if model.by_target:
-        names, short = (
-            target_names(model.schema, model.n_targets),
-            np.flatnonzero(~model.by_target["converged"]),
-        )
-        worst = int(short[model.by_target["duality_gap"][short].argmax()])
-        others = f" (the worst of {len(short):,} that fell short)" * (len(short) > 1)
-        return f"for the target {names[worst]!r}{others}, {shortfall(of_target(model, worst))}"
-    summary, tol = model.summary, model.parameters["tol"]
-    stopped = f"the fit stopped after {summary.passes} passes with a duality gap of {summary.duality_gap:.2g}"
-    if summary.duality_gap is not None and summary.duality_gap <= tol:
-        remedy = 'skip those with --outliers skip (outliers="skip")'
-        if (summary.chosen or {}).get("outliers") == "skip":
-            remedy = "correct or remove the rows with the most extreme targets"
-        return (
-            f"{stopped}, which says too little of the ordinary rows, as a few wild ones dominate the "
-            f"objective; {remedy}"
-        )
-    remedy = "max_passes" if summary.stop == Stop.MAX_PASSES else "tol"
-    return f"{stopped}, above tol={tol:g}; raise {remedy} or memory, or lower C"

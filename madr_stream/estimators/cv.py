@@ -228,7 +228,7 @@ class MADRRegressorCV(MADRRegressor, _Search):
         return self
 
     @property
-    def partial_fit(self) -> Any:  # type: ignore[override]
+    def partial_fit(self) -> Any:
         """Not available: use that of `best_estimator_`."""
         raise AttributeError("a search has no partial_fit; its best_estimator_ has")
 
@@ -282,9 +282,8 @@ class MADRRegressorCV(MADRRegressor, _Search):
         names = (each.name for each in fields(MADRRegressor))
         given = {name: getattr(self, name) for name in names if self._is_given(name, fixed)}
         if given.get("lambda1", 0) < 0:
-            given["lambda2"] = self._terms(self.get_params())[
-                "lambda2"
-            ]  # since lambda1 >= -lambda2 / 2 must hold
+            # It must keep lambda1 >= -lambda2 / 2.
+            given["lambda2"] = self._terms(self.get_params())["lambda2"]
         settings = {
             tuple((name, value) for name, value in setting.items() if name not in given): None
             for setting in whole

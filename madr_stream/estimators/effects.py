@@ -17,7 +17,7 @@ from ..data import Chunk, Schema
 from ..data.chunk import Array
 from ..fit.calibration import HoldOut
 from ..fit.screening import screen
-from ..fit.settings import FeatureSettings, FitSettings
+from ..fit.settings import FitSettings
 from ..passes.jobs import Broadcast, MapReduceJob, scramble
 from ..passes.local import Passes
 
@@ -31,7 +31,7 @@ def with_effects(
     """From rows and a schema that hold keys in place of effects."""
     assert schema.encoder is not None
     seed, sizes = settings.features.seed, schema.encoder.effect_sizes()
-    screened = screen(passes, replace(settings, features=FeatureSettings(seed=seed)), flexible=True)
+    screened = screen(passes, settings.plain(), flexible=True)
     # From here on every split goes by these keys, so the calibration rows are known already.
     keys = screened.statistics.keys(seed)
     if keys.near and 2 * max(sizes.values()) * keys.copies_per_row(passes.n_rows) > passes.n_rows:

@@ -1,6 +1,5 @@
 """A fit that holds out rows and scores them. They have no say in the encoder either."""
 
-from dataclasses import replace
 from typing import Any
 
 from ..data import Dataset
@@ -8,7 +7,7 @@ from ..data.encoding.expansion import TermExpansion
 from ..errors import DataError
 from ..fit.groups import judging_targets
 from ..fit.screening import screen
-from ..fit.settings import FeatureSettings, FitSettings
+from ..fit.settings import FitSettings
 from ..model.metrics import Scoring
 from ..passes.cluster import learned_from, open_passes
 from ..progress import Monitor
@@ -45,7 +44,6 @@ def _at_random(dataset: Dataset, settings: FitSettings) -> Blocks:
     dataset.reuse()
     with open_passes(dataset, dataset.resources) as passes:
         passes = judging_targets(passes, 1)
-        plain = replace(settings, features=FeatureSettings(seed=seed))
-        screened = screen(passes, plain, flexible=settings.features.kernel != "linear")
+        screened = screen(passes, settings.plain(), flexible=settings.features.kernel != "linear")
         keys = screened.statistics.keys(seed)
         return Blocks.at_random(passes, keys if keys.has_copies(screened.passes) else None, seed)

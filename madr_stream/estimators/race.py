@@ -17,7 +17,6 @@ from ..data.encoding.expansion import CodedRows
 from ..data.storage.held import HeldRows
 from ..features.statistics import Sample, draw_sample
 from ..fit.screening import screen
-from ..fit.settings import FeatureSettings
 from ..model.model import Model
 from ..passes.cluster import open_passes
 from ..passes.jobs import scramble
@@ -100,8 +99,7 @@ class Race:
 
     def _screened(self) -> tuple[Array, Array]:
         """The places of the rows without wild values, and every row's key."""
-        settings, dataset = self.estimator._settings(), self._dataset(self.rows, self.schema)
-        settings = replace(settings, features=FeatureSettings(seed=settings.features.seed))
+        settings, dataset = self.estimator._settings().plain(), self._dataset(self.rows, self.schema)
         rows = TrainingRows(keyed=True)
         with rows.passes(dataset, dataset.resources, settings, lambda _: None) as (passes, _, _):
             screened = screen(passes, settings, flexible=True)

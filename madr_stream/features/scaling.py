@@ -84,6 +84,11 @@ class Scaling:
         intercept = function[..., -1] - coef @ self.centre
         return coef, float(intercept) if function.ndim == 1 else intercept
 
+    def to_predictor(self, function: Array) -> tuple[Array, Any]:
+        """As `to_stored`, but in the target's own units, and with a column for each of several targets."""
+        coef, intercept = self.to_stored(function)
+        return coef.T * self.y_scale, intercept * self.y_scale + self.y_centre
+
     def from_stored(self, row_sum: Array, count: float) -> Array:
         """The sum of (features, 1) over rows, from the sum of the stored rows and their count."""
         features = (row_sum - count * self.centre) * self.multiplier

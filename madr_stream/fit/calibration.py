@@ -131,9 +131,7 @@ def band_of_residuals(prepared: Prepared, function: Array, settings: FitSettings
     `function` is the prediction's (w, b), or has a row of it for each target.
     """
     design = prepared.designs[0]
-    coef, intercept = design.scaling.to_stored(function)
-    y_scale, y_centre = design.scaling.y_scale, design.scaling.y_centre
-    sizes = partial(_residual_sizes, design.features, coef.T * y_scale, intercept * y_scale + y_centre)
+    sizes = partial(_residual_sizes, design.features, *design.scaling.to_predictor(function))
     passes = prepared.passes.viewed(sizes)
     target = passes.run([MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)])[0][1]
     deviation = np.sqrt(target.variance)

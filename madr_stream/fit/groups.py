@@ -13,6 +13,7 @@ from ..data import Schema
 from ..data.chunk import Array, Chunk
 from ..data.validation import without
 from ..errors import DataError
+from ..linalg import even_parts
 from ..model.targets import target_names
 from ..passes.jobs import MapReduceJob
 from ..passes.local import Passes
@@ -40,7 +41,7 @@ def in_groups(
     if passes.dataset.may_lack_targets:
         patterns, lacking = passes.run([Patterns(_gaps, count)])[0]
     alike = _by_label(np.arange(count), patterns)
-    waiting = deque(part for each in alike for part in np.array_split(each, -(-len(each) // most)))
+    waiting = deque(part for each in alike for part in even_parts(each, most))
     while waiting:
         numbers = waiting.popleft()
         group = Group(numbers, int(lacking[numbers[0]]))
@@ -105,6 +106,5 @@ class _KnownSums(MapReduceJob):
 
     def add(self, sums: Array, chunk: Chunk) -> None:
         known = ~_gaps(chunk)
-        sums += chunk.row_weights() @ np.array(
-            [np.where(known, np.reshape(np.asarray(chunk.y), known.shape), 0), known]
-        )
+        y = np.asarray(chunk.y).reshape(known.shape)
+        sums += chunk.row_weights() @ np.array([np.where(known, y, 0), known])

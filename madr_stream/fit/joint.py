@@ -8,6 +8,7 @@ import numpy as np
 
 from ..automatic.choice import Choice
 from ..data.chunk import Array
+from ..linalg import even_parts
 from ..objective import Loss
 from ..passes.local import Passes
 from ..plan.planner import Plan
@@ -120,4 +121,4 @@ def _waves(design: Design, plan: Plan, numbers: Array, weights: Array) -> Iterat
         kinds = (logs - logs.min()) // math.log(slack)
     for kind in np.unique(kinds):
         alike = numbers[kinds == kind]
-        yield from (part.tolist() for part in np.array_split(alike, -(-len(alike) // most)))
+        yield from (part.tolist() for part in even_parts(alike, most))

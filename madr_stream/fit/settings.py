@@ -81,6 +81,10 @@ class FitSettings:
             choice=choice,
         )
 
+    def plain(self) -> "FitSettings":
+        """With the default features and the same seed, to screen rows whatever the model."""
+        return replace(self, features=FeatureSettings(seed=self.features.seed))
+
     def terms_under(self, choice: Choice) -> dict[str, Any]:
         return {
             name: value * choice.strength * (choice.tube if name == "C" else 1)

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..data.chunk import Array
+from ..linalg import even_parts
 from ..objective import best_shift
 from ..solvers.design import HELD_SAMPLE_VALUES, Design, dense_features
 from ..solvers.problem import Problem
@@ -65,5 +66,5 @@ def tubes_of_sample(design: Design, functions: Array, numbers: Array, outside: f
         return found
 
     reach = 0.0 if singles is None else np.abs(singles).mean(axis=0)
-    parts = np.array_split(numbers, -(-len(numbers) // TUBES_AT_ONCE))
+    parts = even_parts(numbers, TUBES_AT_ONCE)
     return np.concatenate(in_parallel([partial(tubes, part) for part in parts], design.threads))

@@ -42,17 +42,12 @@ def validate_jointly(
         plan_for = cache(
             partial(plan_solver, design.shape, settings=candidates[0].solver, resources=passes.resources)
         )
-        evidence, scaling = (
-            cache(partial(prepared.evidence, design, plan_for(candidates[0].losses[0]))),
-            design.scaling,
-        )
+        evidence = cache(partial(prepared.evidence, design, plan_for(candidates[0].losses[0])))
         for number, settings in enumerate(candidates):
             solved = solve_jointly(passes, design, settings.losses[0], settings.choose(evidence), plan_for)
-            coefs, intercepts = scaling.to_stored(solved.functions * scaling.y_scale[:, None])
+            columns, intercepts = design.scaling.to_predictor(solved.functions)
             cost = (costs.row_ns(design.shape) + costs.further_targets_ns(design.shape)) / 4
-            job = _Errors(
-                design.features, np.ascontiguousarray(coefs.T), intercepts + scaling.y_centre, fold.test, cost
-            )
+            job = _Errors(design.features, np.ascontiguousarray(columns), intercepts, fold.test, cost)
             finished = (solved.converged | np.isnan(solved.gaps)).all()
             results[number, i] = *_scores(*passes.run([job])[0]), finished
             on_fits(1)

@@ -55,7 +55,7 @@ class RoundJob(MapReduceJob):
         add_round(Rows(chunk), self._losses, self._coefs, self._offsets, totals, columns, wanted)
         if self._with_moments:
             column_moments.count(chunk)
-            target_moments.count(Chunk.dense(chunk.y[:, None], weights=chunk.weights))  # type: ignore[index]
+            target_moments.count(Chunk.dense(np.asarray(chunk.y)[:, None], weights=chunk.weights))
             if not np.isfinite(columns[3, : self._size].sum() + target[3]):
                 raise NotFinite
 

@@ -269,7 +269,7 @@ class Web(Remote):
         """A reply that ends by closing the connection looks the same if it is cut off."""
 
         async def length(reply: Any) -> int | None:
-            return reply.content_length if reply.ok else None  # type: ignore[no-any-return]
+            return reply.content_length if reply.ok else None
 
         if (size := self._request("HEAD", url, length, accepted=range(400, 600))) is None:
             message = f"{url} was sent without its length, so it may have been cut off; check the row count"

@@ -281,7 +281,7 @@ def test_views_and_kept_columns():
     with open_dataset(frame, target="sales") as data:
         encoder, span = data.schema.encoder, Span(5, 300)
         coded = data.viewed(CodedRows(encoder)).read(span)
-        assert list(encoder.coded_names()) == ["area", "staff", "city", "region", "opened", "open"]
+        assert [each.name for each in encoder.used] == ["area", "staff", "city", "region", "opened", "open"]
         assert_array_equal(coded.values[:, :2], frame[["area", "staff"]][5:300])
         assert_array_equal(coded.y, frame.sales[5:300])
         # Levels that are appended leave the old features as they are.

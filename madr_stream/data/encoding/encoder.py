@@ -151,10 +151,6 @@ class Encoder:
         names = [self.columns[j].name for j in self.feature_columns()]
         return sorted(range(len(names)), key=names.__getitem__)
 
-    def coded_names(self) -> Iterator[str]:
-        for column in self.used:
-            yield from (_feature_name(column, Term(0, "value"), k) for k in range(column.width))
-
     def compact(self, effects: bool = False) -> "Encoder":
         """The same coded rows as a few dense features, for a kernel.
 

@@ -34,10 +34,10 @@ class RowReader:
         self._expansion = None if model.encoder is None else TermExpansion(encoder)
         self._cells = [(each.name, *_coder(each), each.kind == NUMBER) for each in encoder.used]
         self._width = encoder.places[-1]
-        self._codes = set(map(level_of, model.missing_values))
+        self._codes: set[object] = set(map(level_of, model.missing_values))
         for text in model.missing_values:
             with suppress(ValueError):
-                self._codes.add(float(text))  # type: ignore[arg-type]
+                self._codes.add(float(text))
         self._codes_times = False
         if model.missing_values and any(column.kind == TIME for column in encoder.used):
             from ..raw.dates import times_among

@@ -60,7 +60,7 @@ class Node:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.array.dtype  # type: ignore[no-any-return]
+        return self.array.dtype
 
     def get(self, path: str, default: Any = None) -> Any:
         name, _, rest = path.partition("/")
