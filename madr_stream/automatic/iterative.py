@@ -115,11 +115,9 @@ class _Probing(MapReduceJob):
     """The pass that sums the rows times each scaled target, and times each probe."""
 
     def __init__(self, design: Design, keys: RowKeys, n_probes: int):
-        self._features, self._scaling, self._selection = (
-            design.features,
-            design.scaling.of_target,
-            design.selection,
-        )
+        self._features = design.features
+        self._scaling = design.scaling.of_target
+        self._selection = design.selection
         self._keys, self._bits, self._size = keys, np.arange(20, 20 + n_probes)[:, None], design.size
         self._count = design.n_targets + n_probes
         self.row_cost = costs.row_ns(design.shape) * (1 + self._count)
@@ -139,10 +137,8 @@ class _Probing(MapReduceJob):
         for block in chunk.blocks(step):
             part = selected(block, self._selection)
             targets = self.targets(part)
-            rows, factors = (
-                self._features.rows(part),
-                np.vstack([targets, np.ones(part.n_rows)]) * part.row_weights(),
-            )
+            rows = self._features.rows(part)
+            factors = np.vstack([targets, np.ones(part.n_rows)]) * part.row_weights()
             if part.sparse:
                 for total, each in zip(sums[0], factors, strict=True):
                     rows.weighted_sum(np.ascontiguousarray(each), total)

@@ -101,10 +101,8 @@ class _Learner:
         most = min(MOST_OWN, MOST_OWN_VALUES // max(rows.n_rows, 1))
         self._own = own = np.sort(own[np.argsort(-columns.density[own], kind="stable")[:most]])
         rest = np.setdiff1d(np.flatnonzero(self._variances), own)
-        root, matrix = (
-            kernel.multiplier * (kernel.gamma * exponent_unit(self._smoothness)) ** 0.5,
-            rows.matrix(),
-        )
+        root = kernel.multiplier * (kernel.gamma * exponent_unit(self._smoothness)) ** 0.5
+        matrix = rows.matrix()
         if rows.sparse:
             dense, others = matrix[:, own].toarray(), matrix[:, rest].multiply(root[rest]).tocsr()
         else:

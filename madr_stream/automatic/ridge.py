@@ -165,10 +165,8 @@ class SummedPath(RidgePath):
             return 0.0
         rows = selected(remote.rows, design.selection, remote.numbers)
         features = dense_features(design.features, design.scaling, rows) - design.mean[:-1]
-        residuals, weights = (
-            design.scaling.scaled_target(rows) - design.y_mean - features @ coef.T,
-            rows.row_weights(),
-        )
+        residuals = design.scaling.scaled_target(rows) - design.y_mean - features @ coef.T
+        weights = rows.row_weights()
         whiten(features, inverse)
         factors = np.maximum(1 - weights * np.square(features).sum(axis=1), 1e-3) ** -2
         return (weights * (factors - 1)) @ residuals**2 / self._gram.weight

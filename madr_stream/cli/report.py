@@ -93,11 +93,11 @@ def repair_lines(dataset: Dataset, fitting: bool = False) -> Lines:
 
 def data_lines(dataset: Dataset, fitting: bool = False, in_columns: bool = False) -> Lines:
     """`in_columns` is for splines, which make features of their own."""
-    rows, features = (
-        counted(dataset.n_rows - dataset.n_dropped, "row"),
+    rows = counted(dataset.n_rows - dataset.n_dropped, "row")
+    features = (
         counted(dataset.schema.raw.n_features, "column")
         if in_columns
-        else counted(dataset.n_features, "feature"),
+        else counted(dataset.n_features, "feature")
     )
     yield "data", f"{rows}, {features} from {file_names(dataset)}"
     yield "read as", dataset.layout

@@ -69,11 +69,9 @@ class Chunk:
         else:
             indptr = self.indptr[start : stop + 1]
             stored = slice(indptr[0], indptr[-1])
-            part.values, part.indices, part.indptr = (
-                self.values[stored],
-                self.indices[stored],
-                indptr - indptr[0],
-            )
+            part.values = self.values[stored]
+            part.indices = self.indices[stored]
+            part.indptr = indptr - indptr[0]
         return part
 
     def head(self, most: int) -> "Chunk":

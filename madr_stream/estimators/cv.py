@@ -146,10 +146,8 @@ class MADRRegressorCV(MADRRegressor, _Search):
     ) -> Self:
         """`fixed` names parameters that the default grid must leave alone, even at their defaults."""
         own = self._settings()
-        seed, common = (
-            own.features.seed,
-            {each.name: getattr(self, each.name) for each in fields(MADRRegressor)},
-        )
+        seed = own.features.seed
+        common = {each.name: getattr(self, each.name) for each in fields(MADRRegressor)}
         common |= {"random_state": seed, "outliers": "skip" if own.skips_wild else "keep"}
         grid, blocks = self._given_grid(), rows.blocks or self._blocks(dataset, seed)
         folds = self._make_folds(dataset.n_rows, seed, blocks)

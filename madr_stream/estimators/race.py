@@ -56,10 +56,8 @@ class Race:
         cls, estimator: "Estimator", dataset: Dataset, monitor: Monitor, rows: TrainingRows
     ) -> "Race | None":
         """None if there are too few rows."""
-        seed, left = (
-            estimator._settings().features.seed,
-            (1 - 3 * SAMPLE_MEMORY) * estimator._resources().memory,
-        )
+        seed = estimator._settings().features.seed
+        left = (1 - 3 * SAMPLE_MEMORY) * estimator._resources().memory
         trial = copy.copy(estimator).set_params(coverage=None, checkpoint=None, warm_start=False)
         trial.set_params(
             memory=max(int(left), SMALLEST_MEMORY), random_state=seed, tol=max(trial.tol, TRIAL_TOL)

@@ -36,10 +36,8 @@ class GramJob(MapReduceJob):
     n_targets: int = 1
 
     def __post_init__(self) -> None:
-        self.size, self._n_further = (
-            len(self.origin) - self.n_targets + 2,
-            self.n_targets * (self.n_targets > 1),
-        )
+        self.size = len(self.origin) - self.n_targets + 2
+        self._n_further = self.n_targets * (self.n_targets > 1)
         own = square_bytes(self.size - 1) + 8 * self._n_further * (self.size + STAGED_ROWS)
         self.lane_bytes = own if self.sharing_threads == 1 else 1e18  # one lane
 

@@ -54,10 +54,8 @@ class Sample:
 
     def __add__(self, other: "Sample") -> "Sample":
         """The other's rows follow these, and stand for as many."""
-        numbers, priorities = (
-            np.append(self.numbers, other.numbers),
-            np.append(self.priorities, other.priorities),
-        )
+        numbers = np.append(self.numbers, other.numbers)
+        priorities = np.append(self.priorities, other.priorities)
         return Sample(concatenate([self.rows, other.rows]), numbers, priorities, self.threshold)
 
     def weighted(self, selection: Selection | None) -> Chunk:

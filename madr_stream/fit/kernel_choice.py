@@ -39,10 +39,8 @@ class SharedKernel:
         settings: FeatureSettings,
         plan_of_rank: Callable[[int], Plan],
     ) -> "SharedKernel":
-        features, statistics = (
-            FeatureMap.of(statistics.moments[0][0]),
-            with_tails(passes, statistics, settings),
-        )
+        features = FeatureMap.of(statistics.moments[0][0])
+        statistics = with_tails(passes, statistics, settings)
         kernel, origins, remote = kernel_and_origins(statistics, settings, features, passes.resources.threads)
         return cls(
             replace(features, kernel=kernel),

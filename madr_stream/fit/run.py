@@ -88,10 +88,8 @@ def _fit_group(
     hold_out = HoldOut.for_fit(passes.n_rows, settings)
     others = [Checksum()] if checkpoint else []
     afresh = not (plan or start_of or checkpoint or hold_out) and shape.n_targets == 1
-    pilot, piloted = (
-        plan_pilot(shape, settings.losses, first_plan, passes.resources) if afresh else None,
-        None,
-    )
+    pilot = plan_pilot(shape, settings.losses, first_plan, passes.resources) if afresh else None
+    piloted = None
     if pilot:
         screened, piloted = screen_with_pilot(passes, settings, first_plan, pilot, monitor)
     else:
@@ -147,10 +145,8 @@ def _fit_group(
         if design.n_targets > 1:
             warm, loss = start_of is not None, settings.losses[0]
             solved = solve_jointly(prepared.passes, design, loss, choice, plan_for, first_guess, on_gap)
-            model, functions = (
-                assemble_jointly(settings, schema, prepared, choice, solved, skipped),
-                solved.functions,
-            )
+            model = assemble_jointly(settings, schema, prepared, choice, solved, skipped)
+            functions = solved.functions
         else:
             settings = settings.given(choice)
             problems = [make_problem(design, loss) for loss in settings.losses]

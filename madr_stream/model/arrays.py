@@ -187,10 +187,8 @@ def _landmarks(arrays: _Arrays, n_features: int) -> Chunk:
     count = len(arrays["kernel/values"])
     if "kernel/indptr" not in arrays:
         return Chunk.dense(arrays.take("kernel/values", (count, n_features)))
-    values, indices = (
-        arrays.take("kernel/values", (count,)),
-        arrays.take("kernel/indices", (count,), np.int64),
-    )
+    values = arrays.take("kernel/values", (count,))
+    indices = arrays.take("kernel/indices", (count,), np.int64)
     indptr = arrays.take("kernel/indptr", dtype=np.int64)
     _require(check_indices(indices, indptr, n_features) == (-1, False), "its landmarks have invalid indices")
     return Chunk(values, indices, indptr, n_features)

@@ -252,11 +252,9 @@ def _pair(axes: Any, view: View, labels: _Labels) -> float:
         names = labels.keys(axis, 14 if side else 18)
         if names and labels.part(axis) == "key":  # alike levels side by side
             order = np.argsort(np.linalg.svd(np.moveaxis(means * shares**0.25, side, 0))[0][:, 0])
-            names, means, shares = (
-                [names[k] for k in order],
-                means.take(order, side),
-                shares.take(order, side),
-            )
+            names = [names[k] for k in order]
+            means = means.take(order, side)
+            shares = shares.take(order, side)
         cells = _places(names) if names else labels.cells(axis)
         ends = _ends(cells, axis.is_log)
         edges.append(ends.ravel())
@@ -334,10 +332,8 @@ def _effect_scale(ruler: Any, labels: _Labels) -> None:
     """With a logarithmic target, effects are factors: percentages, on a logarithmic scale."""
     from matplotlib import ticker
 
-    link, ticks = (
-        labels.model.link,
-        ticker.MaxNLocator(7 if ruler.axis_name == "y" else 4, steps=_STEPS),
-    )
+    link = labels.model.link
+    ticks = ticker.MaxNLocator(7 if ruler.axis_name == "y" else 4, steps=_STEPS)
     ruler.set_label_text(labels.target + (f" + {_figure(link.shift, 3)}" if link and link.shift else ""))
     ruler.set_tick_params(labelsize=8)
     if link is None:

@@ -47,10 +47,8 @@ class ViewedJobs(MapReduceJob):
 
     def __init__(self, change: Callable[[Chunk], Chunk], jobs: Sequence[MapReduceJob]):
         self._change, self._jobs = change, jobs
-        self.row_cost, self.lane_bytes = (
-            sum(job.row_cost for job in jobs),
-            sum(job.lane_bytes for job in jobs),
-        )
+        self.row_cost = sum(job.row_cost for job in jobs)
+        self.lane_bytes = sum(job.lane_bytes for job in jobs)
 
     def for_lanes(self, count: int) -> "ViewedJobs":
         return ViewedJobs(self._change, [job.for_lanes(count) for job in self._jobs])

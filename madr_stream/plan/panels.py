@@ -73,10 +73,8 @@ def plan_block(shape: Shape, threads: int, room: float, before: int = 0) -> Bloc
     size = int(min(shape.n_columns if shape.n_columns < 1.5 * wanted else wanted, most, shape.n_columns))
     if stride := _stride(shape, free) * (size < shape.n_columns):
         share = step * BLOCK_SOLVE_SHARE / stride
-        size, n_factors = (
-            int(min((share / costs.TRIANGLE_NS) ** 0.5, memory.block_columns(free / 2, 2), size)),
-            2,
-        )
+        size = int(min((share / costs.TRIANGLE_NS) ** 0.5, memory.block_columns(free / 2, 2), size))
+        n_factors = 2
     factor = costs.block_factor_time(size, threads)
     sharers = (
         1 if 4 * size**2 <= memory.LANE_BLOCK_BYTES else min(threads, math.ceil(shape.values_per_row / 4))

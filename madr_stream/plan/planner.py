@@ -196,10 +196,8 @@ def plan_solver(
     if settings.solver == "asgd" and shape.n_shards:
         raise ParameterError('solver="asgd" must mix all rows, so it cannot run on a cluster; use "dcd"')
     # Of several targets' memory, half is for what they share or take turns at, and half for their own.
-    size, share = (
-        shape.n_features,
-        memory.solver_bytes(shape, resources) / n_problems / min(shape.n_targets, 2),
-    )
+    size = shape.n_features
+    share = memory.solver_bytes(shape, resources) / n_problems / min(shape.n_targets, 2)
     n_problems *= shape.n_targets
     beside_squares = max(share - (memory.SQUARES - 1) * memory.square_bytes(size), 0)
     plan = Plan(

@@ -118,10 +118,8 @@ class Falkon:
         if self.rows.n_rows > self._n_known:
             # Whitening in float32 adds about as much noise to the features as rough kernel values do.
             exact = self.rounding_noise > MOST_NOISE
-            factor, height = (
-                self._factor if exact else self._factor.copy(np.float32),
-                max(2 * PANEL_ROWS, size // 8),
-            )
+            factor = self._factor if exact else self._factor.copy(np.float32)
+            height = max(2 * PANEL_ROWS, size // 8)
             for first in range(self._n_known, self.rows.n_rows, height):
                 rows = slice(first, min(first + height, self.rows.n_rows))
                 add(rows, self._whitened(self.rows.slice(rows.start, rows.stop), factor))

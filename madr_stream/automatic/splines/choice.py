@@ -112,10 +112,8 @@ def _found(fit: Backfit, headroom: float) -> Found:
         lines, coef = [Line(0, 0.0, 0.0)], np.zeros(1)
     splines = Splines(len(fit.variables), tuple(lines), tuple(term for term, _ in terms))
     leverage = fit.leverage
-    values, ridge = (
-        fit.residuals / (1 - leverage),
-        Ridge(penalty, lambda: coef, fit.noise / (1 - leverage), leverage),
-    )
+    values = fit.residuals / (1 - leverage)
+    ridge = Ridge(penalty, lambda: coef, fit.noise / (1 - leverage), leverage)
     order = np.argsort(values)
     residuals = Residuals(values[order], fit.weights[order] / fit.n_rows, ridge, headroom)
     signs = residuals.signs(values, *residuals.quantiles(np.array([0.25, 0.75])))

@@ -34,10 +34,8 @@ def ranked_pairs(
     fit: Backfit, pairs: Sequence[tuple[Sampled, Sampled]], residuals: Array, most_cells: int, threads: int
 ) -> list[tuple[Sampled, Sampled]]:
     """The best first, and none that gains nothing."""
-    moments, variables = (
-        _moments(residuals * fit.weights),
-        dict.fromkeys(each for pair in pairs for each in pair),
-    )
+    moments = _moments(residuals * fit.weights)
+    variables = dict.fromkeys(each for pair in pairs for each in pair)
     cells = {
         (basis.variable, basis.kind, basis.size): _cells(fit, basis)
         for each in variables

@@ -42,10 +42,8 @@ def grown(encoder: Encoder, dataset: Dataset, resources: Resources) -> Encoder:
 def _tallies(encoder: Encoder, dataset: Dataset, resources: Resources) -> list[Tally]:
     """For each column: its dates, or the levels that the encoder lacks."""
     tables = [raw for each in dataset.sources if isinstance(raw := getattr(each, "raw", None), RawTable)]
-    tallies, limit_of_levels = (
-        [Tally() for _ in encoder.columns],
-        level_limit(encoder.columns, resources.memory),
-    )
+    tallies = [Tally() for _ in encoder.columns]
+    limit_of_levels = level_limit(encoder.columns, resources.memory)
     whole = tables and len(tables[0].columns) == len(encoder.columns)
     numbers = [j for j, column in enumerate(encoder.columns) if whole or column.kind != UNUSED]
 

@@ -38,11 +38,9 @@ def group_hashes(dataset: Dataset) -> Iterator[Array]:
 
 def time_pieces(dataset: Dataset) -> list[Any]:
     """Pieces of numbers that rise with time, and are NaN for gaps."""
-    name, store, codes = (
-        dataset.options.time or "",
-        Store.within(dataset.resources),
-        dataset.options.missing_values,
-    )
+    name = dataset.options.time or ""
+    store = Store.within(dataset.resources)
+    codes = dataset.options.missing_values
     table = RawTable(dataset.name, Schema(1), store, dataset.n_rows)
     table.places = [(0, dataset.locate)]
     table.decimal_point = "," if dataset.schema.decimal_comma else "."

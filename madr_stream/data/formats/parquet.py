@@ -137,10 +137,8 @@ def _numbers(
     weights = None if roles.weights is None else matrix([roles.weights])
     source = DenseSource(path, roles.schema, values, y, weights)
     source.access = "decoded once"
-    source.has_gaps, source.lacks_targets = (
-        not with_gaps.isdisjoint(roles.features),
-        not with_gaps.isdisjoint(roles.targets),
-    )
+    source.has_gaps = not with_gaps.isdisjoint(roles.features)
+    source.lacks_targets = not with_gaps.isdisjoint(roles.targets)
     source.has_empty_rows = len(with_nulls) == len(set(roles.used)) and _may_have_empty_rows(metadata)
     return source
 

@@ -110,12 +110,10 @@ class Seeding(MapReduceJob):
     """
 
     def __init__(self, sweeper: Sweeper, mean_values: Array, smoothing: float, row_cost: float):
-        self._sweeper, self._mean_values, self._smoothing, self.row_cost = (
-            sweeper,
-            mean_values,
-            smoothing,
-            2 * row_cost,
-        )
+        self._sweeper = sweeper
+        self._mean_values = mean_values
+        self._smoothing = smoothing
+        self.row_cost = 2 * row_cost
         self._coefs = np.array(sweeper.coefs)
         self._offsets, self.lane_bytes = self._coefs @ sweeper.mean, self._coefs.nbytes
 

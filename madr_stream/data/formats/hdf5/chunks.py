@@ -79,10 +79,8 @@ class Chunked(Tiled, Sliced):
             and math.prod(dataset.chunks) * self.dtype.itemsize >= _SMALL_TILE
             and _can_decode(dataset)
         )
-        label, decoder = (
-            f"{name}, whose HDF5 chunks are {dataset.chunks},",
-            "on all threads" if ours else "by HDF5",
-        )
+        label = f"{name}, whose HDF5 chunks are {dataset.chunks},"
+        decoder = "on all threads" if ours else "by HDF5"
         super().__init__(
             label, self.shape, self.dtype, dataset.chunks[self._order], cache, resources, decoder
         )

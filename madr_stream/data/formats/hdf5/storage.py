@@ -80,10 +80,8 @@ def require_written(dataset: h5py.Dataset, axis: int = 0, rows: range | None = N
     if written.all() or declared_fill(dataset) is not None:
         return
     first = int(written.argmin())
-    start, stop = (
-        first * step,
-        min(rows.stop, (first + int(np.append(written[first:], True).argmax())) * step),
-    )
+    start = first * step
+    stop = min(rows.stop, (first + int(np.append(written[first:], True).argmax())) * step)
     raise DataError(
         f"{label(dataset)}: rows {start} to {stop - 1} (counting from 0) were never written. Finish or "
         "shorten the dataset; if zeros are meant, write them, or create it with fillvalue=0"

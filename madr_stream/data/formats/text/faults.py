@@ -40,11 +40,9 @@ class FaultFinder:
         fills: bool = False,
     ):
         self._header, self._used, self._required, self._droppable = header, used, required, droppable
-        self._blank, self._missing_values, self._fills = (
-            [j for j in header.blank if j not in used],
-            missing_values,
-            fills,
-        )
+        self._blank = [j for j in header.blank if j not in used]
+        self._missing_values = missing_values
+        self._fills = fills
 
     def check(self, block: Block, check_cells: bool = True) -> None:
         """Raise `BadRow` for the first fault, if there is one."""
