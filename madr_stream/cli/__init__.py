@@ -33,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 parser = _parser(words)
             arguments = parser.parse_args(words or ["--help"])
             _locate_paths(arguments)
+            if argv is None and not getattr(arguments, "scheduler", None):  # Dask compares what is installed
+                sys.meta_path.insert(0, _WithoutPandas())
             # An output that goes to standard output must not have the command's report mixed into it.
             taken = _is_standard_output(getattr(arguments, "output", None))
             with redirect_stdout(sys.stderr if taken else sys.stdout):
@@ -86,6 +88,14 @@ def _locate_paths(arguments: Namespace) -> None:
     for name in vars(arguments).keys() & {"data", "model", "output", "plot", "checkpoint"}:
         if value := getattr(arguments, name):
             setattr(arguments, name, list(map(located, value)) if isinstance(value, list) else located(value))
+
+
+class _WithoutPandas:
+    """No command uses pandas, but PyArrow imports it if it can, which takes 0.2 s and 40 MB."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the command line runs without pandas", name=name)
 
 
 @contextmanager

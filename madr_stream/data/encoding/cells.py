@@ -97,7 +97,7 @@ def batched(column: Sequence[Cells], limit: int) -> Iterator[Batch | Cells]:
     for cells in column:
         words = cells.piece.words
         alike = not waiting or _manner(cells) == _manner(waiting[0])
-        if waiting and (not words or not alike or size + words[1] > limit):
+        if waiting and (not words or not alike or size + words[1] > limit or _all_differ(waiting[-1].piece)):
             yield _batch(waiting)
             waiting, size = [], 0
         if words:
@@ -107,6 +107,11 @@ def batched(column: Sequence[Cells], limit: int) -> Iterator[Batch | Cells]:
             yield cells
     if waiting:
         yield _batch(waiting)
+
+
+def _all_differ(piece: Piece) -> bool:
+    """Or nearly all, as with times and identifiers. To look for these words in other pieces would not pay."""
+    return piece.n_rows > _FEW_ROWS and int(piece.values().max()) > 0.99 * piece.n_rows
 
 
 def _manner(cells: Cells) -> tuple[str, str]:
@@ -225,10 +230,10 @@ def _parsed(batch: Batch, spec: Column, learning: bool) -> Array:
     from pyarrow import compute as pc
 
     from ..raw.dates import dates_of, on_clock
-    from ..raw.words import are_amounts, are_gaps, numbers_of
+    from ..raw.words import among, are_amounts, are_gaps, numbers_of
 
     words, point = pc.utf8_trim_whitespace(batch.words), batch.members[0][0].table.decimal_point
-    gaps, values = are_gaps(words), np.full(len(words), np.nan)
+    values = np.full(len(words), np.nan)
     if spec.kind == NUMBER:
         values = numbers_of(words, point)
     elif spec.kind == TIME:
@@ -250,5 +255,5 @@ def _parsed(batch: Batch, spec: Column, learning: bool) -> Array:
             fault = f"is not {what}; {cell_remedy(text, spec.name, learning)}"
         return f"{shown(text)} in column {spec.name!r} {fault}"
 
-    batch.refuse(np.isnan(values) & ~gaps, cause)
+    batch.refuse(among(words, np.isnan(values), lambda some: ~are_gaps(some)), cause)
     return values

@@ -79,7 +79,7 @@ def _of_text(batch: Batch) -> Census:
     from pyarrow import compute as pc
 
     from ..raw.dates import DATE_LIKE, MONTH_ALONE, dates_of
-    from ..raw.words import QUANTITY, are_amounts, are_gaps, matches, matches_among, numbers_of
+    from ..raw.words import QUANTITY, among, are_amounts, are_gaps, matches, matches_among, numbers_of
 
     first, counts = batch.members[0][0], batch.counts()
     words, form = pc.utf8_trim_whitespace(batch.words), first.piece.form
@@ -88,17 +88,24 @@ def _of_text(batch: Batch) -> Census:
     dates = dates_of(words)
     as_day_first, as_month_first = ~np.isnan(dates.day_first), ~np.isnan(dates.month_first)
     timed = as_day_first | as_month_first
-    numeric = ~timed & (are_amounts(words) | ~np.isnan(numbers_of(words, first.table.decimal_point)))
-    gaps = are_gaps(words) if form == TEXT or timed.any() or numeric.any() else matches(words, "^$")
+    # Times of day may differ in every row, and can be nothing else, so no further pattern is tried on them.
+    clocked, point = dates.day_first % 86400 > 0, first.table.decimal_point
+    numeric = among(words, ~timed, lambda some: are_amounts(some) | ~np.isnan(numbers_of(some, point)))
+    if form == TEXT or timed.any() or numeric.any():
+        gaps = among(words, ~timed, are_gaps)
+    else:
+        gaps = matches(words, "^$")
     # Among Python's strings, digits alone may be codes. Fractions and amounts are not.
-    spells_numbers = form == TEXT or (form == OBJECTS and (numeric & ~matches(words, r"^(\d+|\pL+)$")).any())
-    months, others = matches_among(words, timed, MONTH_ALONE), ~(timed | numeric | gaps)
-    unread = matches_among(words, others & matches(words, r"\d"), DATE_LIKE)
+    spells_numbers = form == TEXT or (
+        form == OBJECTS and (numeric & ~matches_among(words, numeric, r"^(\d+|\pL+)$")).any()
+    )
+    months, others = matches_among(words, timed & ~clocked, MONTH_ALONE), ~(timed | numeric | gaps)
+    unread = matches_among(words, matches_among(words, others, r"\d"), DATE_LIKE)
     flags = {TIMES: timed & ~months, MONTHS: months, UNREAD_DATES: unread, WORDS: others & ~unread}
     flags[NUMBERS if spells_numbers else NUMERALS] = numeric
     census = Census(Counter({what: int(counts[which].sum()) for what, which in flags.items()}))
     census.unread = words[int(unread.argmax())].as_py() if unread.any() else None
-    counted = matches(words, QUANTITY) | numeric
+    counted = matches_among(words, ~clocked, QUANTITY) | numeric
     census.quantities, census.others = (
         _some(pc.unique(words.take(np.flatnonzero(which & ~gaps)[:1000])).to_pylist())
         for which in (counted, ~counted)

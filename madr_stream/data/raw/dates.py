@@ -83,16 +83,13 @@ class Dates(NamedTuple):
 def dates_of(words: Any) -> Dates:
     """The words have been trimmed. A time alone is on the first day of 1970, and a month is its first day."""
     dates = Dates(*np.full((3, len(words)), np.nan))
-    left = np.flatnonzero(matches_among(words, matches(words, r"\d\d"), _ANY))
-    if not len(left):
+    # Most dates are in ISO 8601, which is read several times as fast as a pattern is matched.
+    as_iso = (pc.binary_length(words).to_numpy() == 10) | (pc.find_substring(words, ":").to_numpy() == 13)
+    unread = ~as_iso if _read_iso(words, as_iso, dates) else np.ones(len(words), bool)
+    dated = matches_among(words, matches_among(words, unread, r"\d\d"), _ANY)
+    if not dated.any() or _read_iso(words, dated, dates):
         return dates
-    with suppress(pa.ArrowInvalid):  # the usual case, ten times as fast
-        texts = words.take(left)
-        in_utc = bool(matches(texts, r"(Z|\+00:00)$").all())
-        times = texts.cast(pa.timestamp("us", "UTC" if in_utc else None))
-        dates.day_first[left] = dates.month_first[left] = times.view(pa.int64()).to_numpy() / 1e6
-        dates.offsets[left] = 0 if in_utc else np.nan
-        return dates
+    left = np.flatnonzero(dated)
     for spelling in _SPELLINGS:
         found = pc.extract_regex(words.take(left), f"(?i)^{spelling}$")
         matched = found.is_valid().to_numpy(zero_copy_only=False)
@@ -102,6 +99,26 @@ def dates_of(words: Any) -> Dates:
             if not len(left := left[~matched]):
                 break
     return dates
+
+
+def _read_iso(words: Any, which: Array, dates: Dates) -> bool:
+    """Fill in these dates, if all are in ISO 8601, and either all in UTC or all without a zone."""
+    if not which.any():
+        return False
+    first = words.slice(int(which.argmax()), 1)
+    in_utc = first[0].as_py().endswith(("Z", "+00:00"))
+    kind = pa.timestamp("us", "UTC" if in_utc else None)
+    try:
+        first.cast(kind)  # to fail on all words takes long
+        texts = words if which.all() else words.filter(which)
+        if in_utc and pc.or_(pc.ends_with(texts, "Z"), pc.ends_with(texts, "+00:00")).false_count:
+            return False
+        times = texts.cast(kind)
+    except pa.ArrowInvalid:
+        return False
+    dates.day_first[which] = dates.month_first[which] = times.view(pa.int64()).to_numpy() / 1e6
+    dates.offsets[which] = 0 if in_utc else np.nan
+    return True
 
 
 def _read(found: Any) -> Dates:

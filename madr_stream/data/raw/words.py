@@ -1,5 +1,6 @@
 """What a cell's text means as a level or as a number. Each function takes an Arrow array of texts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -77,10 +78,14 @@ def matches(words: Any, pattern: str) -> Array:
 
 
 def matches_among(words: Any, which: Array, pattern: str) -> Array:
-    """For a pattern that is slow to compile, and that few words can match."""
+    return among(words, which, lambda some: matches(some, pattern))
+
+
+def among(words: Any, which: Array, test: Callable[[Any], Array]) -> Array:
+    """A slow test, which only these words can pass."""
     found = np.zeros(len(words), bool)
     if which.any():
-        found[which] = matches(words.filter(which), pattern)
+        found[which] = test(words if which.all() else words.filter(which))
     return found
 
 
