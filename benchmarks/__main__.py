@@ -10,11 +10,14 @@ from pathlib import Path
 import scipy.linalg  # noqa: F401 (loads the BLAS libraries)
 from threadpoolctl import threadpool_info
 
-SWEEP = ("sweep.shapes", "sweep.inputs", "sweep.features", "sweep.commands")
+SWEEP = tuple(
+    f"sweep.{name}" for name in ("shapes", "inputs", "features", "commands", "kernels", "tables", "matrices")
+)
 PARTS = (
     "headline",
     "serial",
     "memory",
+    "scaling",
     "reads",
     *SWEEP,
     "tables",

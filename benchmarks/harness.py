@@ -14,7 +14,7 @@ _MEASURE = """
 import os, subprocess, sys, time
 start = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(time.perf_counter() - start, usage.ru_maxrss / 1024)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -35,13 +35,19 @@ def seconds(work, repeats=5, patience=3.0, before=lambda: None):
     return statistics.median_low(times)
 
 
+def usage(*words):
+    """The seconds, the processor seconds and the peak resident MB of a whole process."""
+    line = [sys.executable, "-S", "-c", _MEASURE, *map(str, words)]
+    return tuple(map(float, subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split()))
+
+
 def command(*words, repeats=3, patience=math.inf):
     """The median seconds and the peak resident MB of a whole process."""
-    line, times, peaks = [sys.executable, "-S", "-c", _MEASURE, *map(str, words)], [], []
+    times, peaks = [], []
     while len(times) < repeats and sum(times) < patience:
-        elapsed, peak = subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split()
-        times.append(float(elapsed))
-        peaks.append(float(peak))
+        elapsed, _, peak = usage(*words)
+        times.append(elapsed)
+        peaks.append(peak)
     return statistics.median_low(times), max(peaks)
 
 

@@ -18,6 +18,11 @@ def load(path):
 
         with h5py.File(path) as file:
             return file["X"][:], file["y"][:]
+    if path.suffix == ".zarr":
+        import zarr
+
+        root = zarr.open_group(path, mode="r")
+        return root["X"][:], root["y"][:]
     from pyarrow import csv, parquet  # several times as fast as pandas' own reader
 
     table = parquet.read_table(path) if path.suffix == ".parquet" else csv.read_csv(path)

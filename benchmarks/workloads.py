@@ -1,4 +1,4 @@
-"""The three synthetic workloads that the speed targets name, and writers for them.
+"""Synthetic workloads, and writers for them.
 
 Real data is harder than these: see real_data.py. Vary the seed and the shape as well.
 """
@@ -50,6 +50,26 @@ def curved(n_rows=500_000, n_features=16, seed=0):
     return (X - np.float32(0.5)) * np.float32(12**0.5), (y - y.mean()) / y.std()
 
 
+def orders(n_rows, seed=0):
+    """A raw table of sales, with text, times, gaps, curves and a pair. All seeds share the effects."""
+    import pandas as pd
+
+    world, rng = np.random.default_rng(2027), np.random.default_rng(seed)
+    table, y = {}, rng.standard_t(5, n_rows)
+    for name, count in ("channel", 4), ("store", 120), ("product", 3000):
+        codes = (count * rng.random(n_rows) ** 2).astype(int)
+        table[name] = pd.Categorical.from_codes(codes, [f"{name} {code}" for code in range(count)])
+        y += 0.7 * world.normal(size=count)[codes]
+    days, price, discount = 730 * rng.random(n_rows), rng.lognormal(3, 0.8, n_rows), rng.beta(1, 4, n_rows)
+    weather, items = rng.normal(14, 9, n_rows), rng.poisson(2, n_rows) + 1
+    y += np.sin(2 * np.pi * days / 365) + 0.5 * (days % 7 >= 5) - np.log(price) + np.sqrt(items)
+    y += 2 * discount * table["channel"].codes - ((weather - 18) / 12) ** 2
+    weather[rng.random(n_rows) < 0.07] = np.nan
+    table["placed"] = np.datetime64("2023-01-02") + (86_400 * days).astype("m8[s]")
+    numbers = {"price": price, "discount": discount, "weather": weather, "items": items, "y": y}
+    return pd.DataFrame(table | {name: values.round(2) for name, values in numbers.items()})
+
+
 def frame(X):
     import pandas as pd
 
@@ -58,14 +78,37 @@ def frame(X):
 
 def write(path, X, y):
     """In the format that the suffix names. Returns the path."""
-    {".h5": write_hdf5, ".svm": write_libsvm}.get(path.suffix, write_table)(path, X, y)
+    writer = {".h5": write_hdf5, ".svm": write_libsvm, ".zarr": write_zarr}.get(path.suffix)
+    if writer is None:
+        return write_table(path, frame(X).assign(y=y))
+    writer(path, X, y)
     return path
 
 
-def write_table(path, X, y):
-    from pyarrow import csv, parquet, table
+def write_table(path, table):
+    """A data frame as Parquet, Feather, TSV or CSV, which may be compressed. Returns the path."""
+    import pyarrow as pa
+    from pyarrow import csv, feather, parquet
 
-    (csv.write_csv if path.suffix == ".csv" else parquet.write_table)(table(frame(X).assign(y=y)), path)
+    table = pa.table(table)
+    plain = [
+        each.with_type(pa.string()) if pa.types.is_dictionary(each.type) else each for each in table.schema
+    ]
+    table = table.cast(pa.schema(plain))
+    if writer := {".parquet": parquet.write_table, ".feather": feather.write_feather}.get(path.suffix):
+        writer(table, path)
+    else:
+        with pa.output_stream(path) as file:
+            csv.write_csv(table, file, csv.WriteOptions(delimiter="\t" if path.suffix == ".tsv" else ","))
+    return path
+
+
+def write_zarr(path, X, y):
+    import zarr
+
+    root = zarr.open_group(path, mode="w")
+    root.create_array("X", data=X)
+    root.create_array("y", data=y)
 
 
 def write_hdf5(path, X, y, **dataset_options):

@@ -11,3 +11,9 @@ def floors(time, X):
     """A time as a multiple of the floor for these rows."""
     multiple = time / peers.floor(X)
     return f"{multiple:.1f}" if multiple < 10 else f"{multiple:,.0f}"
+
+
+def measured(work):
+    """The median seconds of `work()`, and its last result."""
+    results = []
+    return seconds(lambda: results.append(work())), results[-1]

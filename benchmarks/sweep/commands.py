@@ -1,10 +1,10 @@
-"""Every command as a whole process, beside what one would otherwise run; and its growth with the rows."""
+"""Every command as a whole process, beside what one would otherwise run."""
 
 import sys
 from functools import partial
 
 from .. import peers, workloads
-from ..harness import MADR_STREAM, command, duration, header, row, versus
+from ..harness import MADR_STREAM, command, header, row, versus
 from ..real_data import find, load, unpacked
 from . import floors
 
@@ -35,7 +35,6 @@ def run(scratch, real=None):
                 path if path.name.endswith(".csv.gz") else unpacked(path, scratch)
             )  # LIBLINEAR reads no gzip
             compare(scratch, text.name, text, load(path)[0], LINEAR[:3])
-    growth(scratch)
 
 
 def words(scratch, line, path):
@@ -58,16 +57,3 @@ def compare(scratch, name, path, X, lines):
             peer_words, about = ["liblinear-predict", path, model, output], "`liblinear-predict`"
         (ours, _), (peer, _) = (command(*each, patience=0.8) for each in (our_words, peer_words))
         row(f"`{line}`", name, *versus(ours, peer), floors(ours, X), about)
-
-
-def growth(scratch):
-    """Each command on a file, and on one ten times as long, in the same memory."""
-    header("command, `--memory 128MB`", "400,000 rows", "4,000,000 rows", "growth", "peak")
-    paths = [
-        workloads.write(scratch / f"{n}.h5", *workloads.tall(n, 33, seed=7)) for n in (400_000, 4_000_000)
-    ]
-    for line in ALL:
-        (short, _), (long, peak) = (
-            command(*words(scratch, line, path), "--memory", "128MB", repeats=1) for path in paths
-        )
-        row(f"`{line}`", duration(short), duration(long), f"{long / short:.1f}×", f"{peak:.0f} MB")
