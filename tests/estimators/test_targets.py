@@ -114,6 +114,13 @@ def test_targets_are_matched_by_name_or_counted():
         MADRRegressor().fit([(X, Y), (X, Y[:, :2])])
 
 
+def test_targets_without_a_header_match_by_number_or_else_by_position(tmp_path):
+    np.savetxt(path := tmp_path / "d.csv", np.c_[X, Y], delimiter=",")
+    model = MADRRegressor().fit(open_dataset(path, target="column4,column5,column6"))
+    assert model.score(open_dataset(path, target="column6,column5,column4")) == model.score(path)
+    assert model.score(X, FRAME[NAMES]) == pytest.approx(model.score(path))
+
+
 def test_what_takes_one_target_says_so(tmp_path):
     fitted = MADRRegressor().fit(X, Y)
     refused = {

@@ -128,15 +128,15 @@ def target_order(
 ) -> list[int] | None:
     """Where each expected target is among those found, or None if they go by position.
 
-    They do if a side has no names, or if the user `listed` them and none has an expected name.
+    They do if a side has no names. If they share none, the user must have `listed` them, or we made them up.
     """
-    if tuple(found) == tuple(expected) or not (_are_names(found) and _are_names(expected)):
+    if tuple(found) == tuple(expected) or not (found and expected):
         return None
     for have, want in ((found, expected), (_without_group(found), _without_group(expected))):
         finder = ColumnFinder(name, have)
         if any(text in finder for text in want):
             return finder.several(want)
-    if listed:
+    if listed or any(all(map(_MADE_UP.fullmatch, side)) for side in (found, expected)):
         return None
     raise DataError(
         f"{name} has the targets {listing(found)}, but the model has {listing(expected)}; rename them, or "
@@ -192,10 +192,6 @@ def cell_remedy(cell: str, name: str, may_change: bool) -> str:
 def column_remedy(name: str) -> str:
     labels = name_option("categorical", [name])
     return f". If the column holds labels, pass {labels}; or leave it out with {drop_option([name])}"
-
-
-def _are_names(targets: Sequence[str]) -> bool:
-    return not all(map(_MADE_UP.fullmatch, targets))
 
 
 def _without_group(paths: Sequence[str]) -> list[str]:
