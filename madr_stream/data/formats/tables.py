@@ -15,7 +15,7 @@ TABLES = ("csv", "parquet", "feather")
 def require_arrow(path: str) -> None:
     """Call this before importing PyArrow."""
     if not find_spec("pyarrow"):
-        raise DataError(f"{path}: tables, folders and Zstandard need {extra('tables')}")
+        raise DataError(f"{path}: tables and Zstandard need {extra('tables')}")
     # Arrow reads this at its import. Its own allocator keeps tens of megabytes for each thread.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
