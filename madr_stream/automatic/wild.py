@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.chunk import Array, Chunk, concatenate
+from ..data.chunk import Array, Chunk, concatenate, densified
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums
 from ..passes.jobs import MapReduceJob
@@ -137,7 +137,7 @@ def suspect_columns(columns: Moments, target: Moments, sample: Chunk) -> tuple[A
         judged.append((first + dense[far], moments.reach[dense[far]]))
     suspects, reach = (np.concatenate(parts) for parts in zip(*judged, strict=True))
     centres = np.zeros(len(suspects))
-    for rows in (sample.slice(0, min(GLANCED_ROWS, sample.n_rows)), sample):
+    for rows in (sample.head(GLANCED_ROWS), sample):
         if not len(suspects):
             break
         values = np.sort(_columns(rows, suspects).T)
@@ -161,7 +161,7 @@ def _columns(chunk: Chunk, numbers: Array) -> Array:
             chunk.matrix()[:, stored].toarray() if chunk.sparse else chunk.values[:, stored]
         )
     if len(stored) < len(numbers):
-        targets = np.reshape(chunk.y, (chunk.n_rows, chunk.n_targets))  # type: ignore[arg-type]
+        targets = np.asarray(chunk.y).reshape(chunk.n_rows, chunk.n_targets)
         values[:, len(stored) :] = targets[:, numbers[len(stored) :] - chunk.n_features]
     return values
 
@@ -327,4 +327,4 @@ def _products(rows: Chunk, reference: Array) -> Array:
     )
     centre = scaling.centre * scaling.multiplier
     products, along = scaled @ scaled.T, scaled @ centre
-    return (products.toarray() if rows.sparse else products) - along - along[:, None] + centre @ centre + 1
+    return densified(products) - along - along[:, None] + centre @ centre + 1

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Schema
 from ..data.encoding.encoder import NUMBER
 from ..model.effects import effects_of
 from ..model.importance import importances, source_columns
@@ -47,7 +46,7 @@ def show_effects(model: Model, facts: dict[str, Any]) -> None:
 
 def column_labels(model: Model) -> list[str]:
     schema = model.schema.raw_columns()
-    return list(schema.feature_names or (f"column {_column(schema, j)}" for j in range(schema.n_features)))
+    return list(schema.feature_names or (f"column {schema.label(j)}" for j in range(schema.n_features)))
 
 
 def _joined(columns: list[str | int]) -> str:
@@ -58,10 +57,10 @@ def _ranked_effects(model: Model, top: int) -> list[dict[str, Any]]:
     schema = model.schema.raw_columns()
     return [
         {
-            "columns": [_column(schema, j) for j in effect.columns],
+            "columns": [schema.label(j) for j in effect.columns],
             "deviation": effect.deviation,
             "gross_deviation": effect.variance**0.5,
-            "cancelled_by": [_column(schema, j) for j in effect.opposite] or None,
+            "cancelled_by": [schema.label(j) for j in effect.opposite] or None,
         }
         for effect in effects_of(model)[:top]
     ]
@@ -70,7 +69,7 @@ def _ranked_effects(model: Model, top: int) -> list[dict[str, Any]]:
 def _largest_coefficients(model: Model, top: int) -> list[dict[str, Any]]:
     coef = np.asarray(model.prediction.coef)
     return [
-        {"column": _column(model.schema, j), "coefficient": float(coef[j])}
+        {"column": model.schema.label(j), "coefficient": float(coef[j])}
         for j in np.argsort(-np.abs(coef), kind="stable")[:top].tolist()
     ]
 
@@ -97,12 +96,6 @@ def _ranked_columns(model: Model, top: int) -> list[dict[str, Any]]:
 
     columns, name = schema.raw_columns(), "width" if kernel else "coefficient"
     return [
-        {"column": _column(columns, j), "importance": float(shares[j]), name: detail(j)}
+        {"column": columns.label(j), "importance": float(shares[j]), name: detail(j)}
         for j in np.argsort(-shares, kind="stable")[:top].tolist()
     ]
-
-
-def _column(schema: Schema, index: int) -> str | int:
-    """A column without a name goes by its index, as LIBSVM text wrote it or else from 0."""
-    names = schema.feature_names
-    return names[index] if names else index + (schema.zero_based is False)

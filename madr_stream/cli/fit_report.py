@@ -4,7 +4,7 @@ from typing import Any
 
 from ..data import ReadOptions
 from ..features.splines import HATS, LEVELS
-from ..features.variables import variables_of
+from ..features.variables import combined_columns, variables_of
 from ..model.model import Model
 from .options import flag
 from .report import Lines, counted, figure, show_table
@@ -103,12 +103,11 @@ def _spline_form(model: Model) -> dict[str, int] | None:
         {columns[each.variable] for each in singles if each.kind == kind} for kind in (HATS, LEVELS)
     )
     lines = {columns[line.variable] for line in splines.lines}
-    pairs = {frozenset(columns[basis.variable] for basis in term.bases) for term in splines.terms}
     return {
         "lines": len(lines - curves - keyed),
         "curves": len(curves | (keyed & lines)),  # a time with an effect for each date or hour is one
         "categories": len(keyed - lines - curves),
-        "pairs": sum(len(pair) == 2 for pair in pairs),
+        "pairs": sum(len(each) == 2 for each in combined_columns(model.schema, splines)),
         "features": splines.n_features,
     }
 

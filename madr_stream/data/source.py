@@ -79,6 +79,11 @@ class Schema:
         several = tuple(columns) if len(columns) > 1 else ()
         return replace(self, target=",".join(columns) if columns else None, targets=several)
 
+    def label(self, feature: int) -> str | int:
+        """Its name, or else its index, as LIBSVM text wrote it or from 0."""
+        names = self.feature_names
+        return names[feature] if names else int(feature) + (self.zero_based is False)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(replace(self, feature_names=None) if self.encoder else self)
 

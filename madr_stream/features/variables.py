@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..data import Schema
 from ..data.encoding.encoder import CYCLES
+from .splines import Splines
 
 
 @dataclass(frozen=True)
@@ -37,3 +38,9 @@ def variables_of(schema: Schema) -> list[Variable]:
         facts = term.column, term.part, n_keys, term.part != "key", bool(column.n_codes)
         variables += [Variable(len(variables) + k, *facts) for k in range(term.count)]
     return variables
+
+
+def combined_columns(schema: Schema, splines: Splines) -> set[frozenset[int]]:
+    """Of each term. A term of one column, such as of two parts of a time, has just that one."""
+    variables = variables_of(schema)
+    return {frozenset(variables[basis.variable].column for basis in term.bases) for term in splines.terms}

@@ -1,4 +1,4 @@
-"""The pairs of columns that splines combine: those that `interactions` allows, and those that a model has."""
+"""The pairs of columns that splines combine: those that `interactions` allows, and those left unused."""
 
 import warnings
 
@@ -9,7 +9,7 @@ from ..data.columns.positions import column_names
 from ..data.source import listing
 from ..errors import ParameterError
 from ..features.splines import Splines
-from ..features.variables import variables_of
+from ..features.variables import combined_columns
 
 NamedPairs = tuple[tuple[int | str, ...], ...]
 
@@ -17,12 +17,6 @@ NamedPairs = tuple[tuple[int | str, ...], ...]
 def listed_pairs(schema: Schema, interactions: int | NamedPairs) -> int | set[Pair]:
     """The most pairs, or the pairs by their columns' numbers. A column that the data lacks is refused."""
     return interactions if isinstance(interactions, int) else set(_numbered(schema, interactions))
-
-
-def combined_columns(schema: Schema, splines: Splines) -> set[Pair]:
-    """Of each term. A term of one column, such as of two parts of a time, has just that one."""
-    variables = variables_of(schema)
-    return {frozenset(variables[basis.variable].column for basis in term.bases) for term in splines.terms}
 
 
 def warn_of_unused_pairs(schema: Schema, interactions: int | NamedPairs, splines: Splines) -> None:

@@ -65,9 +65,9 @@ def screen(
 
 
 def warn_of_wild_rows(wild: WildRows, place: str, schema: Schema) -> None:
-    names, column = schema.feature_names, "the target"
+    column = "the target"
     if wild.column < schema.n_features:
-        column = f"column {repr(names[wild.column]) if names else wild.column + (schema.zero_based is False)}"
+        column = f"column {schema.label(wild.column)!r}"
     elif wild.n_targets:
         number = wild.column - schema.n_features
         column = f"the target {schema.targets[number]!r}" if schema.targets else f"the target y{number}"

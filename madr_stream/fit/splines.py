@@ -47,7 +47,7 @@ class Expanding(Reshaping):
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenSplines:
     splines: Splines
     evidence: Evidence
     rows: Chunk  # on which to measure the effects
@@ -77,7 +77,7 @@ def on_splines(settings: FitSettings) -> FitSettings:
 
 def choose(
     passes: Passes, schema: Schema, statistics: DataStatistics, settings: FeatureSettings, plan: SplinePlan
-) -> Chosen:
+) -> ChosenSplines:
     """From the rows that `statistics` describe. It takes one pass."""
     sample = _drawn(passes, statistics, settings.seed, plan)
     described = thinned(sample.weighted(None))
@@ -107,7 +107,7 @@ def choose(
         copies * float(own @ np.asarray(found.noise_weights)),
         min(len(y) * copies / n_rows, 1),
     )
-    return Chosen(
+    return ChosenSplines(
         found.splines, Evidence(residuals, design, n_rows, plentiful=False, needs_smooth=True), described
     )
 

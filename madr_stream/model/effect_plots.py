@@ -3,16 +3,14 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..data.chunk import Array
-from ..data.encoding.encoder import CATEGORY, FIRST_LEVEL, LIST, MONTHS, YEAR, Column
-from ..features.variables import Variable, variables_of
+from ..data.encoding.encoder import FIRST_LEVEL
 from ..system.output import Path
+from .effect_labels import Labels, percent, short_number
 from .effects import Axis, Effect, View, effects_of
 from .importance import importances
 from .model import Model
@@ -25,14 +23,13 @@ _PALE, _GREY, _BLANK = "#d3dce8", "0.4", "#ebe8e0"
 _UPRIGHT = {"key": 2, "weekday": 1, "gap": 1, "trend": -1}  # of a pair's axes, the higher goes down the side
 _NO_GLYPHS = "the plot's font lacks some characters; name another as font.family in a matplotlibrc file"
 _STEPS = 1, 2, 2.5, 5, 10  # between ticks
-_WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
 
 
 def plot_effects(
     model: Model, path: Path, title: str, names: Sequence[str], top: int, shown: Callable[[str], str] = str
 ) -> None:
     """The `top` effects, or for another kind of model its `top` columns. `shown` makes users' text safe."""
-    labels = _Labels(model, names, shown)
+    labels = Labels(model, names, shown)
     with warnings.catch_warnings(record=True) as caught:
         if model.splines and (effects := [each for each in effects_of(model) if each.deviation][:top]):
             _plot_splines(effects, labels, path, title)
@@ -43,71 +40,7 @@ def plot_effects(
         warnings.warn(message, stacklevel=2)
 
 
-@dataclass(frozen=True)
-class _Labels:
-    """The user's names and units."""
-
-    model: Model
-    names: Sequence[str]
-    shown: Callable[[str], str]
-
-    @cached_property
-    def _variables(self) -> list[Variable]:
-        return variables_of(self.model.schema)
-
-    @property
-    def target(self) -> str:
-        return self.text(self.model.schema.target or "the target", 28)
-
-    def text(self, text: str, most: int) -> str:
-        """Names often differ only at their ends, so it is the middle that goes."""
-        text = self.shown(text)
-        return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
-
-    def columns(self, columns: Sequence[int], most: int) -> str:
-        room = max(most // len(columns), most - min(len(self.names[j]) for j in columns) * (len(columns) - 1))
-        return " \N{MULTIPLICATION SIGN} ".join(self.text(self.names[j], room) for j in columns)
-
-    def size(self, deviation: float) -> str:
-        if self.model.link and deviation > 0.4:
-            return f"\N{MULTIPLICATION SIGN}/÷{_figure(math.exp(min(deviation, 700)), 3)}"
-        return f"±{_percent(deviation).lstrip('+') if self.model.link else _figure(deviation, 3)}"
-
-    def column(self, axis: Axis) -> Column | None:
-        encoder = self.model.schema.encoder
-        return encoder.columns[self._variables[axis.variable].column] if encoder else None
-
-    def part(self, axis: Axis) -> str:
-        return self._variables[axis.variable].part.removesuffix(" number")
-
-    def axis(self, axis: Axis, most: int) -> str:
-        column, j, part = self.column(axis), self._variables[axis.variable].column, self.part(axis)
-        if column and column.kind == LIST and part == "value":
-            first = next(each.number for each in self._variables if each.column == j)
-            return f"{self.text(self.names[j], most - 5)}[{axis.variable - first}]"
-        ending = f" ({part})" * (part in ("hour", "weekday", "month"))
-        return self.text(self.names[j], most - len(ending)) + ending
-
-    def keys(self, axis: Axis, most: int) -> list[str] | None:
-        """The names of its cells, unless it is a scale."""
-        column, keys = self.column(axis), axis.cells[:, 0]
-        if column and column.kind == CATEGORY:
-            names = "(missing)", "(other)", *column.levels
-            return [self.text(names[int(key)], most) for key in keys]
-        if self.part(axis) == "gap":
-            return [("present", "missing")[int(key)] for key in keys]
-        cycle = {"weekday": _WEEKDAYS, "month": MONTHS}.get(self.part(axis))
-        return [cycle[int(key) - 1] for key in keys] if cycle else None
-
-    def cells(self, axis: Axis) -> Array:
-        """Without that of the gaps. Times are in days since 1970."""
-        cells, column = axis.cells[: len(axis.cells) - (axis.flag >= 0)], self.column(axis)
-        if column and self.part(axis) == "trend":
-            return (cells * YEAR + column.fills[0]) / 86400
-        return cells - (self.part(axis) == "hour")
-
-
-def _plot_columns(shares: Array, top: int, labels: _Labels, path: Path, title: str) -> None:
+def _plot_columns(shares: Array, top: int, labels: Labels, path: Path, title: str) -> None:
     order = np.argsort(-shares, kind="stable")[:top]
     heading = f"{labels.text(title, 30)}: the effects on {labels.target}"
     with picture(path, heading, 7, 1.3 + 0.27 * len(order)) as figure:
@@ -116,7 +49,7 @@ def _plot_columns(shares: Array, top: int, labels: _Labels, path: Path, title: s
         axes.set_xlabel("share of all columns' effects")
 
 
-def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title: str) -> None:
+def _plot_splines(effects: Sequence[Effect], labels: Labels, path: Path, title: str) -> None:
     panels = []
     for effect in effects:
         views = sorted(effect.views, key=lambda view: -view.variance)
@@ -147,7 +80,7 @@ def _plot_splines(effects: Sequence[Effect], labels: _Labels, path: Path, title:
             _panel(frame, effect, view, labels)
 
 
-def _panel(frame: Any, effect: Effect, view: View, labels: _Labels) -> None:
+def _panel(frame: Any, effect: Effect, view: View, labels: Labels) -> None:
     axes, first = frame.subplots(), view.axes[0]
     if len(view.axes) == 2:
         variance = _pair(axes, view, labels)
@@ -174,7 +107,7 @@ def _bars(axes: Any, names: Sequence[str], sizes: Array, texts: Sequence[str], c
     axes.tick_params(length=0)
 
 
-def _curve(axes: Any, view: View, labels: _Labels) -> float:
+def _curve(axes: Any, view: View, labels: Labels) -> float:
     """Each of these functions gives the variance that it has drawn."""
     (axis,), names = view.axes, labels.keys(view.axes[0], 3)
     cells = _places(names) if names else labels.cells(axis)
@@ -214,7 +147,7 @@ def _curve(axes: Any, view: View, labels: _Labels) -> float:
     return view.variance
 
 
-def _levels(axes: Any, view: View, labels: _Labels) -> float:
+def _levels(axes: Any, view: View, labels: Labels) -> float:
     """Those that move predictions most, counting their rows."""
     parts, (axis,) = view.shares * view.means**2, view.axes
     chosen = np.argsort(-parts, kind="stable")[:MOST_LEVELS]
@@ -240,7 +173,7 @@ def _levels(axes: Any, view: View, labels: _Labels) -> float:
     return float(parts[chosen].sum())
 
 
-def _pair(axes: Any, view: View, labels: _Labels) -> float:
+def _pair(axes: Any, view: View, labels: Labels) -> float:
     """A cell with hardly any rows is blank, and so is the space between cells."""
     from matplotlib.colors import Normalize
 
@@ -299,7 +232,7 @@ def _ends(cells: Array, is_log: bool) -> Array:
     return np.maximum.accumulate((np.exp(ends) if is_log else ends).ravel()).reshape(-1, 2)
 
 
-def _scale(axes: Any, side: str, axis: Axis, names: Sequence[str] | None, labels: _Labels) -> None:
+def _scale(axes: Any, side: str, axis: Axis, names: Sequence[str] | None, labels: Labels) -> None:
     """Ticks and a label in a column's own units."""
     from matplotlib import dates, ticker
 
@@ -321,24 +254,24 @@ def _scale(axes: Any, side: str, axis: Axis, names: Sequence[str] | None, labels
         axes.set(**{f"{side}scale": "log"})
         decades = np.log10(cells.max() / cells.min())
         ruler.set_major_locator(ticker.LogLocator(subs=(1, 3) if decades < 2.5 else (1,), numticks=6))
-        ruler.set_major_formatter(lambda value, _: _figure(value, 3))
+        ruler.set_major_formatter(lambda value, _: short_number(value, 3))
         ruler.set_minor_locator(ticker.NullLocator())
     else:
         is_whole = len(cells) <= 32 and bool((cells[:, 1:] % 1 == 0).all())
         ruler.set_major_locator(ticker.MaxNLocator("auto", integer=is_whole, steps=_STEPS))
 
 
-def _effect_scale(ruler: Any, labels: _Labels) -> None:
+def _effect_scale(ruler: Any, labels: Labels) -> None:
     """With a logarithmic target, effects are factors: percentages, on a logarithmic scale."""
     from matplotlib import ticker
 
     link = labels.model.link
     ticks = ticker.MaxNLocator(7 if ruler.axis_name == "y" else 4, steps=_STEPS)
-    ruler.set_label_text(labels.target + (f" + {_figure(link.shift, 3)}" if link and link.shift else ""))
+    ruler.set_label_text(labels.target + (f" + {short_number(link.shift, 3)}" if link and link.shift else ""))
     ruler.set_tick_params(labelsize=8)
     if link is None:
         ruler.set_major_locator(ticks)
-        ruler.set_major_formatter(lambda value, _: "+" * bool(value > 0) + _figure(value, 3))
+        ruler.set_major_formatter(lambda value, _: "+" * bool(value > 0) + short_number(value, 3))
         return
     low, high = ruler.get_view_interval()
     if high - low < 1:
@@ -349,15 +282,4 @@ def _effect_scale(ruler: Any, labels: _Labels) -> None:
         step = np.log(2 if high - low < 5 else 10)
         places = step * ticker.MaxNLocator(4, integer=True).tick_values(low / step, high / step)
     places = places[(places >= low) & (places <= high)]
-    ruler.set_ticks(places, list(map(_percent, places)))
-
-
-def _percent(log: float) -> str:
-    return "+" * bool(log > 0) + f"{_figure(100 * math.expm1(min(log, 700)), 3)}%"
-
-
-def _figure(value: float, digits: int) -> str:
-    value = float(f"{value:.{digits}g}") + 0.0
-    return (f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:g}").replace(
-        "-", "\N{MINUS SIGN}", value < 0
-    )
+    ruler.set_ticks(places, list(map(percent, places)))

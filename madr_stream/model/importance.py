@@ -59,9 +59,7 @@ def overlaps(model: Model, sample: Chunk) -> Array | None:
         return np.array([overlaps(of_target(model, j), sample) for j in range(model.n_targets)])
     from scipy.sparse import csr_array
 
-    rows = sample.slice(
-        0, min(sample.n_rows, OVERLAP_ROWS, MIXED_VALUES * sample.n_rows // sample.nbytes + 256)
-    )
+    rows = sample.head(min(OVERLAP_ROWS, MIXED_VALUES * sample.n_rows // sample.nbytes + 256))
     matrix, (columns, n_columns) = csr_array(rows.matrix()), source_columns(model.schema)
     groups, owners, _ = _groups(model.schema)
 

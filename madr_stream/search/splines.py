@@ -7,10 +7,10 @@ import numpy as np
 
 from ..automatic.choice import Choice
 from ..data import Schema
+from ..features.variables import combined_columns
 from ..fit.data_statistics import DataStatistics, gather_statistics
-from ..fit.interactions import combined_columns
 from ..fit.settings import FeatureSettings, FitSettings
-from ..fit.splines import Chosen, Expanding, choose
+from ..fit.splines import ChosenSplines, Expanding, choose
 from ..passes.local import Passes
 from ..plan.splines import plan_splines
 from .folds import Fold
@@ -80,6 +80,6 @@ class SplineSearch:
         ]
         return settings, sum(len(each) > 1 for each in combined_columns(self.schema, chosen.splines))
 
-    def _choose(self, statistics: DataStatistics, features: FeatureSettings) -> Chosen:
+    def _choose(self, statistics: DataStatistics, features: FeatureSettings) -> ChosenSplines:
         plan = plan_splines(self.passes.shape, self.passes.resources)
         return choose(self.passes, self.schema, statistics, features, plan)

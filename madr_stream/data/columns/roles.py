@@ -83,8 +83,7 @@ def choose_roles(
         # A model's target is never guessed from among other named columns.
         if not targets and others and (not model or (others == own[-1:] and not model.target)):
             targets = others[-1:]
-        if both := [names[j] for j in features if j in taken]:
-            raise DataError(f"{name}: the target or weights, {both[0]!r}, cannot also be a feature")
+        require_not_features(name, [names[j] for j in features if j in taken])
     elif not model:
         targets = targets or own[-1:]
         features = [j for j in rest if [j] != targets]
@@ -119,6 +118,12 @@ def named_targets(name: str, names: Sequence[str], options: ReadOptions, model: 
     found = [names[j] for j in targets]
     order = model and target_order(f"{name}, among its targets,", found, model.targets, listed=True)
     return [targets[k] for k in order] if order else targets
+
+
+def require_not_features(name: str, both: Sequence[str]) -> None:
+    """`both` are the targets and weights that were also asked for as features."""
+    if both:
+        raise DataError(f"{name}: the target or weights, {both[0]!r}, cannot also be a feature")
 
 
 def with_labels(name: str, schema: Schema, options: ReadOptions) -> Schema:

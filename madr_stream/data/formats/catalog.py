@@ -12,7 +12,7 @@ from ...errors import DataError
 from ...system.identity import WatchedFile
 from ...system.urls import redacted
 from ..columns.matching import ColumnFinder, split_names, target_order
-from ..columns.roles import choose_roles, require_numbers
+from ..columns.roles import choose_roles, require_not_features, require_numbers
 from ..columns.selection import chosen_columns
 from ..source import ReadOptions, Schema, Source, listing
 from ..storage.matrix import CsrSource, DenseSource, MatrixSource, TableSource
@@ -55,6 +55,10 @@ def refused(reason: str) -> Entry:
     return Entry("refused", layout=reason)
 
 
+def is_enumeration(dtype: np.dtype[Any]) -> bool:
+    return "enum" in (dtype.metadata or ())  # how h5py marks the codes of an HDF5 enumeration
+
+
 def record_columns(records: Stored) -> Table:
     """The columns of a structured array. A field that is itself an array gives several."""
     table: Table = []
@@ -63,7 +67,7 @@ def record_columns(records: Stored) -> Table:
         if kind.base.kind not in "fiub":
             table.append((name, "text" if kind.base.kind in "SUO" else str(kind)))
             continue
-        if "enum" in (kind.base.metadata or ()):  # how h5py marks the codes of an HDF5 enumeration
+        if is_enumeration(kind.base):
             table.append((name, "categories"))
             continue
         for j in range(int(np.prod(kind.shape))):
@@ -221,8 +225,7 @@ class Catalog:
         if weights is None and _sibling(features, _WEIGHTS) in self._entries:
             weights = _sibling(features, _WEIGHTS)
         parts = self._target_parts if target and self._entries[target].layout == _JOINED else [target]
-        if both := [name for name in features.split(",") if name in (*parts, weights)]:
-            raise DataError(f"{self._path}: the target or weights, {both[0]!r}, cannot also be a feature")
+        require_not_features(self._path, [name for name in features.split(",") if name in (*parts, weights)])
         return target, weights, no_target
 
     def _find_target(self, features: str, matrix: Entry) -> tuple[str | None, str]:

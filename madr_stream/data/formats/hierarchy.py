@@ -16,7 +16,7 @@ from ...system.resources import Resources
 from ..source import MAX_FEATURES, ReadOptions, Schema
 from ..storage.matrix import CsrArrays
 from ..storage.stored import Field, Stored, stored
-from .catalog import Entry, record_columns, refused
+from .catalog import Entry, is_enumeration, record_columns, refused
 from .conventions import Masked
 
 MOST_OBJECTS = 10_000
@@ -122,7 +122,7 @@ class Hierarchy(ABC):
         shape, dtype = array.shape + dtype.shape, dtype.base
         if dtype.kind in "SOUT":
             return text_entry()
-        if _is_enumeration(dtype):
+        if is_enumeration(dtype):
             return refused(CATEGORICAL)
         if dtype.kind not in "fiub":
             return refused(f"holds {dtype}, not real numbers")
@@ -228,7 +228,7 @@ class Hierarchy(ABC):
     def _field(self, table: Any, name: str) -> Entry:
         """One field of an array of records, as an array."""
         dtype = table.dtype[name]
-        if dtype.base.kind not in "fiub" or _is_enumeration(dtype.base):
+        if dtype.base.kind not in "fiub" or is_enumeration(dtype.base):
             return text_entry()
         layout = f"dense {dtype.base.name}, {self.layout(table)}"
         return Entry("array", table.shape + dtype.shape, layout, lambda *_: Field(self.elements(table), name))
@@ -288,7 +288,3 @@ def column_names(labels: Iterable[Any] | None) -> tuple[str, ...] | None:
 
 def text_entry() -> Entry:
     return replace(refused("holds text or objects"), guessable=False)
-
-
-def _is_enumeration(dtype: np.dtype[Any]) -> bool:
-    return "enum" in (dtype.metadata or ())  # how h5py marks the codes of an HDF5 enumeration

@@ -12,7 +12,7 @@ from ...columns.matching import (
     require_same_targets,
     split_names,
 )
-from ...columns.roles import named_targets, with_labels
+from ...columns.roles import named_targets, require_not_features, with_labels
 from ...columns.selection import reordered
 from ...source import ReadOptions, Schema, Source
 
@@ -38,8 +38,7 @@ def choose_columns(
         weights = None if options.weights is None else finder.one(options.weights)
         left_out = finder.dropped(options.drop)
         if asked := finder.several(split_names(options.features, finder)):
-            if both := [names[j] for j in asked if j in (*targets, weights)]:
-                raise DataError(f"{name}: the target or weights, {both[0]!r}, cannot also be a feature")
+            require_not_features(name, [names[j] for j in asked if j in (*targets, weights)])
         else:
             left_out.update(j for j in (*targets, weights, *unused) if j is not None)
         features = [j for j in asked or range(len(names)) if j not in left_out]
