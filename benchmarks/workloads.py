@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 
-def tall(n_rows=4_000_000, n_features=90, seed=0):
+def tall(n_rows=3_600_000, n_features=100, seed=27):
     """Dense float32, correlated columns, heavy-tailed and input-dependent noise."""
     rng = np.random.default_rng(seed)
     rotation, _ = np.linalg.qr(rng.normal(size=(n_features, n_features)))
@@ -27,7 +27,7 @@ def tall(n_rows=4_000_000, n_features=90, seed=0):
     return X, y
 
 
-def wide(n_rows=400_000, n_features=500_000, draws_per_row=60, seed=0):
+def wide(n_rows=450_000, n_features=450_000, draws_per_row=55, seed=27):
     """Sparse float32 like tf-idf text: Zipf-distributed columns, rows of unit length."""
     rng = np.random.default_rng(seed)
     total = n_rows * draws_per_row
@@ -41,7 +41,7 @@ def wide(n_rows=400_000, n_features=500_000, draws_per_row=60, seed=0):
     return X, 0.8 * (signal - signal.mean()) / signal.std() + 0.4 * rng.standard_t(4, n_rows)
 
 
-def curved(n_rows=500_000, n_features=16, seed=0):
+def curved(n_rows=500_000, n_features=16, seed=27):
     """Friedman's first function with heavy-tailed noise, standardised: work for a kernel."""
     rng = np.random.default_rng(seed)
     X = rng.random((n_rows, n_features), dtype="f4")
