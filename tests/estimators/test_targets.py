@@ -121,6 +121,13 @@ def test_targets_without_a_header_match_by_number_or_else_by_position(tmp_path):
     assert model.score(X, FRAME[NAMES]) == pytest.approx(model.score(path))
 
 
+def test_commands_refuse_an_absent_target_and_a_store_as_output(cli, tmp_path):
+    MADRRegressor().fit(open_dataset(FRAME, target=NAMES)).save(model := tmp_path / "m.madr")
+    FRAME.drop(columns="down").to_csv(data := tmp_path / "d.csv", index=False)
+    assert "all of the model's targets, 'up', 'down', 'left'" in cli(f"evaluate {model} {data}", code=1).err
+    assert "cannot be written as .zarr" in cli(f"predict {model} {data} -o {tmp_path}/p.zarr", code=2).err
+
+
 def test_what_takes_one_target_says_so(tmp_path):
     fitted = MADRRegressor().fit(X, Y)
     refused = {
