@@ -162,6 +162,8 @@ def on_clock(instants: Array, zone: str) -> Array:
     """What a zone's clocks show at these seconds since 1970 in UTC."""
     if zone in ("UTC", "Etc/UTC", "+00:00"):
         return instants
+    if fixed := re.fullmatch(r"([+-])(\d\d):?(\d\d)", zone or ""):  # Arrow 17 knows only named zones
+        return instants + int(fixed[1] + "1") * (3600 * int(fixed[2]) + 60 * int(fixed[3]))
     # Offsets change only at whole quarter hours, of which there are far fewer than rows.
     quarters = pa.array(np.nan_to_num(instants // 900).astype(np.int64) * 900).dictionary_encode()
     local = pc.local_timestamp(quarters.dictionary.view(pa.timestamp("s", zone))).view(pa.int64())
