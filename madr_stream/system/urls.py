@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 # A scheme of one letter would be a drive. The first group is fsspec's chaining, as in simplecache::s3://.
 _SCHEME = r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://"
 # User info ends at the last @ of the host's part. A password may also hold a raw /, as AWS's keys do.
-_PARTS = re.compile(rf"({_SCHEME})([^/:@\[]*:(?!:|\d+(?:[/?#]|$)).*@|[^/]*@|)(.*)", re.DOTALL)
+_PARTS = re.compile(rf"\s*({_SCHEME})([^/:@?\[]*:(?!:|\d+(?:[/?#]|$)).*@|[^/?]*@|)(.*)", re.DOTALL)
 _WEB = ("http://", "https://")
 
 
@@ -94,7 +94,7 @@ class Url(str):
 
     def scrubbed(self, text: str) -> str:
         """A library's message about this URL, without its secrets."""
-        values = (pair.rpartition("=")[2] or pair for pair in re.split("[?&#]", self.query))
+        values = (pair.rpartition("=")[2] or pair for pair in re.split("[?&#;]", self.query))
         secrets = {*re.split("[:/@]", self.user), *values}
         text = redacted(text)
         for secret in sorted({*secrets, *map(unquote, secrets)}, key=len, reverse=True):
@@ -146,7 +146,9 @@ def located(path: "str | os.PathLike[str]") -> str:
     if scheme.lower() == "file://":
         return unquote(urlsplit(text).path)
     # Elsewhere than on the web, a ? may be part of a pattern.
-    query = re.search(r"[?#].*" if scheme.lower() in _WEB else r"\?[^/?=]*=.*|::.*", rest, re.DOTALL)
+    query = re.search(
+        r"(?:[?#]|;\w+=).*" if scheme.lower() in _WEB else r"\?[^/?=]*=.*|::.*", rest, re.DOTALL
+    )
     end = query.start() if query else len(rest)
     return Url.of(scheme, user, rest[:end], rest[end:], _session(uuid.uuid4().hex))
 

@@ -245,6 +245,13 @@ def test_a_url_prints_without_its_secrets(url, shown):
     assert getattr(pickle.loads(pickle.dumps(located(url))), "full", url) == url
 
 
+@pytest.mark.parametrize(
+    "url", [" https://u:key@host/d.h5", "https://host/d.h5;sig=key", "https://host?x=a@key"]
+)
+def test_secrets_in_odd_places_are_left_out(url):
+    assert "key" not in located(url) and located(url).full == url.strip()
+
+
 def test_chains_are_refused():
     with pytest.raises(ParameterError, match="chain"):
         open_dataset("zip://a.csv::memory://a.zip")
