@@ -15,7 +15,9 @@ def load(path):
     if reader := {".parquet": parquet.read_table, ".feather": feather.read_table}.get(path.suffix):
         table = reader(path)
     else:
-        table = csv.read_csv(path, parse_options=csv.ParseOptions("\t" if path.suffix == ".tsv" else ","))
+        table = csv.read_csv(
+            path, parse_options=csv.ParseOptions(delimiter="\t" if path.suffix == ".tsv" else ",")
+        )
     return table.to_pandas(strings_to_categorical=True)
 
 

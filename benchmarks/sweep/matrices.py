@@ -41,20 +41,23 @@ def targets(scratch):
             time, model = measured(partial(MADRRegressor(**settings).fit, *train))
             errors = [rmse(each.predict(X[n:]), Y[n:]) for each in (model, peer)]
             row(name, work, *versus(time, peer_time), f"{errors[0] / errors[1]:.3f}")
-        path, output = workloads.write(scratch / "targets.h5", *train), scratch / "model"
-        lines = [*MADR_STREAM, "train", path, "-o", output], [sys.executable, "-c", _RIDGE, path, output]
+        path, output = workloads.write(scratch / "targets.h5", *train), scratch / "peer.pickle"
+        lines = (
+            [*MADR_STREAM, "train", path, "-o", scratch / "m.madr"],
+            [sys.executable, "-c", _RIDGE, path, output],
+        )
         row(name, "`train`", *versus(*(command(*each, patience=0.6)[0] for each in lines)), "")
 
 
 def stores(scratch):
     header("Zarr", "work", "ours", "zarr, then one SGD epoch", "ratio")
     for n, d in (3_000, 17), (900_000, 61):
-        name, model = f"{n:,} × {d}", scratch / "model"
+        name, model = f"{n:,} × {d}", scratch / "peer.pickle"
         path = workloads.write(scratch / f"{n}.zarr", *workloads.tall(n, d, seed=72))
         peer = seconds(lambda path=path: peers.sgd(*usual.load(path)))
         row(name, "`fit`", *versus(seconds(partial(MADRRegressor().fit, path)), peer))
         lines = (
-            [*MADR_STREAM, "train", path, "-o", model],
+            [*MADR_STREAM, "train", path, "-o", scratch / "m.madr"],
             [sys.executable, "-m", "benchmarks.usual", "train", path, model, scratch / "out"],
         )
         row(name, "`train`", *versus(*(command(*each, patience=0.6)[0] for each in lines)))

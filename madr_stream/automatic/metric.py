@@ -14,6 +14,8 @@ from ..data.chunk import Array, Chunk
 from ..features.kernels import Kernel, exponent_unit
 from ..features.moments import Moments
 from ..linalg import inverse_triangle, whiten
+from ..system.calls import return_freed_memory
+from ..system.resources import Resources
 from ..system.threads import in_parallel
 from .likelihood import Metric, Points, ascend
 from .patterns import judging_numbers
@@ -25,6 +27,7 @@ MOST_MIXED, MOST_FULL = 64, 1024  # columns that a full metric mixes; and that i
 FEWEST_UNSWAPPED = 1600  # rows; with fewer, both halves take their turn to be held out
 HELD_OUT_SHARE = 0.25
 JUDGE_LANDMARKS = 320
+JUDGE_BYTES, JUDGES_SHARE = 12, 0.5  # for each row and landmark; of the memory, for all that run at once
 PENALTIES = 10.0 ** np.arange(-9, 0.1, 0.5)  # as shares of the largest eigenvalue
 # A column may reach many deviations out, with the target following it. Over its whole range such an exponent
 # keeps the model nearly straight. New rows reach further than the judge's, so on those it may be a bit worse.
@@ -35,7 +38,7 @@ DIGITS = 3  # that are kept, so that rounding errors seldom change the metric
 
 
 def learn_metric(
-    kernel: Kernel, sample: Chunk, columns: Moments, reach: Array, full: bool, seed: int, threads: int
+    kernel: Kernel, sample: Chunk, columns: Moments, reach: Array, full: bool, seed: int, resources: Resources
 ) -> Array:
     """Gamma for each column, or a matrix if `full`. `kernel` is the fit's own at gamma="scale".
 
@@ -43,7 +46,7 @@ def learn_metric(
     """
     sample = sample.with_targets(judging_numbers(sample.n_targets))
     rows, full = _distinct(sample, kernel, seed), full and sample.n_features <= MOST_FULL
-    learner = _Learner(kernel, rows, columns, reach, full, seed, threads)
+    learner = _Learner(kernel, rows, columns, reach, full, seed, resources)
     numbers, gamma = np.arange(rows.n_rows), learner.uniform(float(kernel.gamma))
     if rows.n_rows >= FEWEST_UNSWAPPED and np.ptp(learner.points.y):
         held = numbers >= (1 - HELD_OUT_SHARE) * rows.n_rows
@@ -90,10 +93,18 @@ def _distinct(sample: Chunk, kernel: Kernel, seed: int) -> Chunk:
 
 class _Learner:
     def __init__(
-        self, kernel: Kernel, rows: Chunk, columns: Moments, reach: Array, full: bool, seed: int, threads: int
+        self,
+        kernel: Kernel,
+        rows: Chunk,
+        columns: Moments,
+        reach: Array,
+        full: bool,
+        seed: int,
+        resources: Resources,
     ):
         assert rows.y is not None
-        self._kernel, self._rows, self._full, self._seed, self._threads = kernel, rows, full, seed, threads
+        self._kernel, self._rows, self._full, self._seed = kernel, rows, full, seed
+        self._threads, self._memory = resources.threads, resources.memory
         self._smoothness = kernel.smoothness * (kernel.name == "matern")
         self._variances = columns.variance * kernel.multiplier**2
         common = columns.density * rows.n_rows >= min(FEWEST_NON_ZEROS, rows.n_rows / 4)
@@ -147,7 +158,12 @@ class _Learner:
 
     def errors(self, gammas: dict[str, Array], held: Array) -> Array:
         tasks = [partial(self._judge, gamma, held) for gamma in gammas.values()]
-        return np.array(in_parallel(tasks, self._threads))
+        return_freed_memory()  # or the judges' features would add to what the steps before and after hold
+        values = self._rows.n_rows * min(JUDGE_LANDMARKS, self._kernel.landmarks.n_rows)
+        fitting = int(JUDGES_SHARE * self._memory / (JUDGE_BYTES * values))
+        errors = np.array(in_parallel(tasks, max(1, min(self._threads, fitting))))
+        return_freed_memory()
+        return errors
 
     def _gamma(self, metric: Metric) -> Array:
         scales = self.uniform(np.exp(metric.logs[-2]))
@@ -171,11 +187,13 @@ class _Learner:
         features *= np.sqrt(weights)[:, None]
         values, vectors = np.linalg.eigh(features.T @ features)
         inverses = 1 / (np.maximum(values, 0)[:, None] + PENALTIES * max(values[-1], 1e-200))
-        rotated = features[held] @ vectors
+        moments = [own @ features @ vectors for own in y.T * np.sqrt(weights)]
+        features = features[held]  # frees the other rows
+        rotated = features @ vectors
         leverages = rotated**2 @ inverses + weights[held, None] / weights.sum()
         total = np.zeros(len(rotated))
-        for own in y.T * np.sqrt(weights):
-            residuals = own[held, None] - rotated @ (inverses * (own @ features @ vectors)[:, None])
+        for own, moment in zip(y.T * np.sqrt(weights), moments, strict=True):
+            residuals = own[held, None] - rotated @ (inverses * moment[:, None])
             errors = (residuals / np.maximum(1 - leverages, 1e-9)) ** 2
             total += errors[:, errors.sum(axis=0).argmin()]
         return total

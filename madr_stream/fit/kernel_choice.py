@@ -16,6 +16,7 @@ from ..features.scaling import Scaling
 from ..features.statistics import Sample, rows_at
 from ..passes.local import Passes
 from ..plan.planner import Plan
+from ..system.resources import Resources
 from .data_statistics import DataStatistics, with_tails
 from .settings import FeatureSettings
 
@@ -41,7 +42,7 @@ class SharedKernel:
     ) -> "SharedKernel":
         features = FeatureMap.of(statistics.moments[0][0])
         statistics = with_tails(passes, statistics, settings)
-        kernel, origins, remote = kernel_and_origins(statistics, settings, features, passes.resources.threads)
+        kernel, origins, remote = kernel_and_origins(statistics, settings, features, passes.resources)
         return cls(
             replace(features, kernel=kernel),
             origins.numbers,
@@ -69,7 +70,7 @@ def scale_gamma(statistics: DataStatistics, settings: FeatureSettings) -> float:
     return 1 / (float(columns.variance @ multiplier**2) or 1.0)
 
 
-def find_gamma(statistics: DataStatistics, settings: FeatureSettings, threads: int) -> float | Array:
+def find_gamma(statistics: DataStatistics, settings: FeatureSettings, resources: Resources) -> float | Array:
     columns = statistics.moments[0][0]
     if isinstance(settings.gamma, tuple):
         gamma, d = np.array(settings.gamma), len(columns.mean)
@@ -85,7 +86,9 @@ def find_gamma(statistics: DataStatistics, settings: FeatureSettings, threads: i
     features, full = FeatureMap.of(columns), settings.gamma == "learn-full"
     kernel = _kernel(statistics, settings, features, scale_gamma(statistics, settings), moved=False)
     sample, reach = features.shifted(statistics.without_twins()), _reach(statistics)
-    return settings.gamma_factor * learn_metric(kernel, sample, columns, reach, full, settings.seed, threads)
+    return settings.gamma_factor * learn_metric(
+        kernel, sample, columns, reach, full, settings.seed, resources
+    )
 
 
 def _reach(statistics: DataStatistics) -> Array:
@@ -96,14 +99,14 @@ def _reach(statistics: DataStatistics) -> Array:
 
 
 def kernel_and_origins(
-    statistics: DataStatistics, settings: FeatureSettings, features: FeatureMap, threads: int
+    statistics: DataStatistics, settings: FeatureSettings, features: FeatureMap, resources: Resources
 ) -> tuple[Kernel, Sample, Sample | None]:
     """The kernel, the rows that its landmarks came from, and the remote ones among those.
 
     Far from its landmarks a model falls back to the mean. So under a metric that is more than a number, the
     last landmarks are the rows that the others leave most remote.
     """
-    kernel = _kernel(statistics, settings, features, find_gamma(statistics, settings, threads), moved=True)
+    kernel = _kernel(statistics, settings, features, find_gamma(statistics, settings, resources), moved=True)
     marks, known = kernel.landmarks, statistics.known
     count = marks.n_rows - int(REMOTE_SHARE * marks.n_rows)
     others = np.arange(count, known.rows.n_rows)[-(MOST_CLUSTERED_VALUES // marks.n_features or 1) :]

@@ -73,7 +73,7 @@ def prepare(
     else:
         on_stage("learning the metric" if settings.learns_metric else "choosing landmarks")
         statistics = with_tails(passes, statistics, settings)
-        kernel, origins, remote = kernel_and_origins(statistics, settings, features, threads)
+        kernel, origins, remote = kernel_and_origins(statistics, settings, features, passes.resources)
     on_stage("factorising the landmarks")
     if plan_of_rank and plan_of_rank(0).falkon:
         kept, factor = kernel.factor_in_panels(threads)

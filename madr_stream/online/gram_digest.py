@@ -169,7 +169,7 @@ class GramDigest(Digest):
             # The old sums are in another basis, so they are estimated again from the reservoir.
             shape = replace(passes.shape, n_rows=new.n_rows)
             memory.require_memory(settings.features.shape(shape), resources)
-            basis = new._chosen_basis(settings, shape.sparse, resources.threads)
+            basis = new._chosen_basis(settings, shape.sparse, resources)
             new = replace(new, basis=basis, products=None, base=None, base_weight=0.0)
             chunks = [self.sample_rows(), *chunks] if self.n_rows else chunks
         products = new._products_of(chunks, resources)
@@ -215,14 +215,12 @@ class GramDigest(Digest):
         )
         return settings.given(choice) if self.base is None else settings.resumed(self.base, choice.strength)
 
-    def _chosen_basis(self, settings: FitSettings, sparse: bool, threads: int) -> Basis:
-        features = FeatureMap.of(self.columns)
+    def _chosen_basis(self, settings: FitSettings, sparse: bool, resources: Resources) -> Basis:
+        features, threads = FeatureMap.of(self.columns), resources.threads
         if settings.features.kernel != "linear":
             statistics = DataStatistics([None], [(self.columns, self.target)], self.reservoir.sample)
-            kernel = kernel_and_origins(statistics, settings.features, features, threads)[0].independent(
-                threads
-            )[0]
-            features = replace(features, kernel=kernel)
+            kernel = kernel_and_origins(statistics, settings.features, features, resources)[0]
+            features = replace(features, kernel=kernel.independent(threads)[0])
         return Basis.of(features, self, float(self.target.mean[0]), sparse, threads)
 
     def _products_of(self, chunks: Sequence[Chunk], resources: Resources) -> Array:

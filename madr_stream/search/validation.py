@@ -70,7 +70,7 @@ def cross_validate(
     @lru_cache(maxsize=1)
     def of_fold(features: FeatureSettings, fold: int) -> tuple[DataStatistics, float | Array]:
         statistics = with_tails(passes, gather_statistics(passes, features, [folds[fold].train]), features)
-        return statistics, find_gamma(statistics, features, passes.resources.threads)
+        return statistics, find_gamma(statistics, features, passes.resources)
 
     def at_once(settings: FitSettings) -> int:
         shape = settings.features.shape(passes.shape)
