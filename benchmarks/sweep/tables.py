@@ -28,7 +28,7 @@ def run(scratch, real=None):
         paths = [workloads.write_table(scratch / f"orders.{suffix}", frame) for suffix in FORMATS]
         beside_lightgbm(scratch, f"{n_rows:,} orders", paths)
         updates(scratch, frame)
-        queries(scratch, paths[-1], frame)
+        queries(scratch, frame)
 
 
 def beside_lightgbm(scratch, name, paths):
@@ -60,14 +60,20 @@ def updates(scratch, frame):
         row(kind, *versus(update, train), f"{errors[0] / errors[1]:.3f}")
 
 
-def queries(scratch, path, frame):
+def queries(scratch, frame):
+    """A query returns rows in any order, so each carries its number."""
+    path = workloads.write_table(scratch / "numbered.parquet", frame.assign(number=np.arange(len(frame))))
     header("SQL", "`export`", "the query in DuckDB", "our `predict`", "ratio", "largest difference")
     with duckdb.connect() as database:
+        database.execute("SET enable_progress_bar = false")
         database.read_parquet(str(path)).create("data")
         for kind in "linear", "spline":
             model_path, query = scratch / f"{kind}.madr", scratch / "model.sql"
-            export, model = process(*MADR_STREAM, "export", model_path, "-o", query), load_model(model_path)
+            export, model = (
+                process(*MADR_STREAM, "export", model_path, "--keep", "number", "-o", query),
+                load_model(model_path),
+            )
             time, found = measured(lambda query=query: database.execute(query.read_text()).fetchnumpy())
             direct, expected = measured(lambda model=model: model.predict(frame))
-            difference = np.abs(found["prediction"] - expected).max()
+            difference = np.abs(found["prediction"] - expected[found["number"]]).max()
             row(kind, duration(export), *versus(time, direct), f"{difference:.0e}")
