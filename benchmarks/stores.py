@@ -25,7 +25,7 @@ LATENCY, BYTES_A_SECOND = 0.03, 80e6
 
 
 def run(scratch, real=None):
-    X, y = workloads.tall(ROWS)
+    X, y = workloads.tall(ROWS, 90, seed=0)
     stores(scratch, X, y)
     urls(scratch, X, y)
 
