@@ -15,7 +15,7 @@ test: .venv/test
 # The oldest libraries that pyproject.toml allows. As with pip's isolated builds, the extensions were
 # compiled against the newest SciPy.
 test-floors: .venv/built $(FLOORS)/installed
-	PYTHONPATH="$(CURDIR)" $(FLOORS)/bin/pytest -q \
+	PYTHONPATH="$(CURDIR)" $(FLOORS)/bin/pytest -q -n auto --maxprocesses 4 \
 		tests/data tests/estimators tests/passes tests/system tests/model/test_file.py
 
 # A copy of the package, built with bounds checks and GCC's sanitizers. A report ends the process, so pytest

@@ -53,3 +53,4 @@ def test_the_command_in_a_message_installs_the_whole_extra(name):
     project = tomllib.loads((DOCS.parent / "pyproject.toml").read_text())["project"]
     packages = [requirement.partition(">")[0] for requirement in project["optional-dependencies"][name]]
     assert shlex.split(extra(name).partition(": ")[2]) == ["pip", "install", *packages]
+    assert set(project["optional-dependencies"][name]) <= set(project["optional-dependencies"]["test"])
