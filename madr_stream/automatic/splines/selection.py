@@ -20,7 +20,7 @@ from .screening import likeliest, ranked_pairs
 LEAST_CURVE_GAIN, LEAST_PAIR_GAIN = 2.0, 3.0
 PRECEDENT = 1.5
 ENTRY_COST, CELL_COST = 1e-4, 2e-8  # of the squared error: what a non-zero and a feature must each save
-MOST_CELLS, CELLS_PER_ROW = 1 << 16, 4  # of a pair
+CELLS_PER_ROW = 4  # of a pair, at most
 ROUNDS, TRIED_PAIRS, ADDED_TERMS = 6, 24, 10  # the last two in each round
 TERMS_PER_PAIR = 2  # on average, at most
 # A time's parts can stand in for each other. Those that best foretell later times get the first turn.
@@ -35,7 +35,7 @@ class Selector:
 
     def __init__(self, fit: Backfit, most_features: int, threads: int):
         self._fit, self._most_features, self._threads = fit, most_features, threads
-        self._most_cells = int(min(MOST_CELLS, CELLS_PER_ROW * len(fit.weights), most_features / 2))
+        self._most_cells = int(min(CELLS_PER_ROW * len(fit.weights), most_features / 2))
         self._variables = [each for each in fit.variables if each.varies]
 
     def add_singles(self) -> None:
