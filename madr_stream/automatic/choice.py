@@ -17,7 +17,7 @@ from ..solvers.design import Design
 from .copies import RowKeys
 from .held_out import HeldOutPath
 from .iterative import IterativePath
-from .mix import Residuals, choose_mix
+from .mix import Residuals, bias_limit, choose_mix
 from .ridge import STEP, LeaveOneOutPath, Ridge, RidgePath, RowsByKey, SummedPath
 
 USUAL_PENALTY = 1 / 3  # ridge regression's at a strength of one, for rows of unit weight
@@ -81,12 +81,12 @@ class Evidence:
         if loss.curvature:  # without hinges, it is ridge regression
             strengths = 1 / (penalties * loss.curvature)
         for j in np.flatnonzero(varies & ~rough & bool(loss.cap or not loss.curvature)).tolist():
+            residuals = self.residuals.of_target(j) if count > 1 else self.residuals
+            most_bias = _most_bias(design.of_target(j), self.n_rows) if free_mix else None
             scaled = replace(loss, epsilon=loss.epsilon / scales[j])
-            strengths[j], tubes[j] = choose_mix(
-                self.residuals.of_target(j) if count > 1 else self.residuals, scaled, free_mix
-            )
+            strengths[j], tubes[j] = choose_mix(residuals, scaled, most_bias)
         if self.needs_smooth and free_mix and (most := _most_tube(self.residuals, loss)) < tubes[0]:
-            strengths[0], tubes[0] = choose_mix(self.residuals, loss.scaled(1.0, most), False)[0], most
+            strengths[0], tubes[0] = choose_mix(self.residuals, loss.scaled(1.0, most))[0], most
         if self.plentiful:
             weaker = penalties * usual < 0.99 * USUAL_PENALTY
             strengths = np.where(weaker, np.maximum(strengths, usual), usual)
@@ -95,6 +95,11 @@ class Evidence:
         if by_asgd and not loss.curvature:  # its few passes do not settle strong hinges alone
             strengths = np.minimum(strengths, usual)
         return Choice(_rounded(np.where(varies, strengths, usual)), _rounded(tubes))
+
+
+def _most_bias(design: Design, n_rows: float) -> float:
+    weights = design.sample_weights / design.weight
+    return bias_limit(design.sample_target, weights, design.y_mean, design.y_deviation / n_rows**0.5)
 
 
 def _most_tube(residuals: Residuals, loss: Loss) -> float:

@@ -13,11 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.chunk import Array
-from ..objective import Loss
+from ..objective import Loss, best_shift
 from .ridge import Ridge
 
 MOST_EXCESS = 0.03  # the share by which the tube may raise the mean squared error over ridge regression's
-MOST_BIAS = 0.05  # of the distance from the least target to the mean: so a total is off by no more
+MOST_BIAS = 0.05  # the share of its total by which the tube may move a target that has one sign
+# In mean absolute deviations from the median: the most that the mean counts as lying from the targets' end,
+# and the distance within which a light tail ends.
+FARTHEST_END, LIGHT_TAIL = 1.5, 5.0
+CHANCE_BIAS = 2.0  # standard errors of the mean
 LEAST_GAIN = 0.02  # of a typical row's squared error, for the squares to be weakened
 TUBE_FACTORS = np.append(0, 2.0 ** np.arange(-4, 8.01, 0.125))
 _UNCHANGED = int(np.searchsorted(TUBE_FACTORS, 1))
@@ -46,8 +50,29 @@ class Residuals:
         return 1.0 * (values > high + margin) - (values < low - margin)
 
 
-def choose_mix(residuals: Residuals, loss: Loss, free: bool) -> tuple[float, float]:
-    """The strength, and the factor on the hinges alone, which is 1 unless the mix is `free`."""
+def bias_limit(y: Array, weights: Array, mean: float, standard_error: float) -> float:
+    """How far the hinges may move the mean prediction. `y` is a sample, whose weights sum to one.
+
+    The limit is a share of the distance from the mean to the end of the shorter tail, which for targets of
+    one sign is at most |mean|. A few values beyond the usual end, such as refunds among claims, do not widen
+    it much, as it is also tied to E|y - median| <= E|y|. If both tails are heavy, the mean is largely chance,
+    which the hinges may correct.
+    """
+    median = best_shift(y, weights, 0.5)
+    skew = abs(mean - median)
+    # The sample shows the shorter tail well, and the exact mean gives the other's excess over it.
+    tail = np.maximum(median - y if mean > median else y - median, 0)[weights > 0]
+    deviation = 2 * weights[weights > 0] @ tail
+    distance = min(skew + tail.max(), FARTHEST_END * (skew + deviation))
+    chance = np.clip(tail.max() - LIGHT_TAIL * deviation, 0, CHANCE_BIAS * standard_error)
+    return float(MOST_BIAS * distance + chance)
+
+
+def choose_mix(residuals: Residuals, loss: Loss, most_bias: float | None = None) -> tuple[float, float]:
+    """The strength, and the factor on the hinges alone.
+
+    That factor is 1, unless `most_bias` is given: see `bias_limit`.
+    """
     ridge, values, weights = residuals.ridge, residuals.values, residuals.weights
     variance, kept = ridge.error, max(1 - ridge.leverage, 0.1)
     low, high = residuals.quantiles(np.array([0.25, 0.75]))
@@ -65,14 +90,14 @@ def choose_mix(residuals: Residuals, loss: Loss, free: bool) -> tuple[float, flo
     signs = residuals.signs(values, lower[1], upper[1])
     overlap = min(float(weights @ (signs * values)), (share * variance) ** 0.5)
 
-    hinges = loss.cap * (TUBE_FACTORS if free else np.ones(1))
+    hinges = loss.cap * (np.ones(1) if most_bias is None else TUBE_FACTORS)
     felt = hinges / kept  # a row's own pull on the fit widens the hinge's reach
     curvatures = loss.curvature + felt * density
     noises = (
         loss.curvature**2 * variance + 2 * loss.curvature * felt * overlap + felt**2 * share
     ) / curvatures**2
     best = 0
-    if free:
+    if most_bias is not None:
         biases = np.minimum(
             abs(middle) * hinges * density / (loss.mean_curvature + hinges * density),
             hinges * share / loss.mean_curvature,
@@ -82,9 +107,7 @@ def choose_mix(residuals: Residuals, loss: Loss, free: bool) -> tuple[float, flo
             hinges**2 * residuals.explained_signs / (loss.curvature * (loss.curvature + hinges * density))
         )
         excesses = (biases**2 + shifts + ridge.leverage / kept * (noises - variance)) / variance
-        allowed = np.logical_and.accumulate(
-            (excesses <= MOST_EXCESS) & (biases <= MOST_BIAS * residuals.headroom)
-        )
+        allowed = np.logical_and.accumulate((excesses <= MOST_EXCESS) & (biases <= most_bias))
         best = most = max(int(allowed.sum()) - 1, 0)
         if most > _UNCHANGED:
             errors = ridge.leverage * noises[_UNCHANGED : most + 1] / typical**2

@@ -106,14 +106,19 @@ def test_tall_data_gets_the_strength_that_collinear_columns_need():
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
-@pytest.mark.parametrize("target", ["claims", "log-normal"])
+@pytest.mark.parametrize("target", ["claims", "log-normal", "losses", "claims and refunds"])
 def test_a_skewed_targets_total_is_kept(target, method):
     X, y = claims()
-    y = y if target == "claims" else np.random.default_rng(1).lognormal(0.3 * X[:, 0], 1.5)
+    y = {
+        "claims": y,
+        "log-normal": np.random.default_rng(1).lognormal(0.3 * X[:, 0], 1.5),
+        "losses": -y,
+        "claims and refunds": np.where(np.arange(len(y)) % 25, y, -y),
+    }[target]
     model = getattr(MADRRegressor(), method)(X, y)
     assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.1)
     assert rmse(model, X, y) < 1.005 * rmse(Ridge().fit(X, y), X, y)
-    assert MADRRegressor(C=1).fit(X, y).predict(X).sum() < 0.75 * y.sum()
+    assert MADRRegressor(C=1).fit(X, y).predict(X).sum() / y.sum() < 0.75
 
 
 @pytest.mark.parametrize("freedom", [1, 2])

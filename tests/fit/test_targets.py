@@ -217,6 +217,15 @@ def test_a_gap_costs_only_its_own_target_the_row(settings):
         assert settings or model.objective_[j] == pytest.approx(alone.objective_, rel=1e-4)
 
 
+def test_with_gaps_a_shared_kernel_differs_only_in_its_landmarks_and_scales():
+    X, Y = rows(150, k=2)
+    Y[:40, 0] = Y[100:, 1] = np.nan
+    frame, Y = pd.DataFrame(X), Y / np.nanstd(Y, axis=0)
+    exact = MADRRegressor(kernel="rbf", gamma=0.3, scale="none", n_components=len(X))
+    alone = [exact.fit(frame, y).objective_ for y in Y.T]
+    np.testing.assert_allclose(exact.fit(frame, Y).objective_, alone, exact.tol)
+
+
 def test_gaps_in_a_matrix_and_a_target_without_values_are_errors_that_name_it():
     X, Y = rows()
     Y[7, 2] = np.nan
