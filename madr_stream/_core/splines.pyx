@@ -9,12 +9,16 @@ from libc.stdint cimport int32_t, int64_t
 import numpy as np
 
 from .rows cimport real
-from .vector cimport clip, exclusive, multiversioned
+from .vector cimport clip, exclusive, multiversioned, stay_scalar
 
 cdef extern from *:
     """
     typedef int32_t four __attribute__((vector_size(16), aligned(4), may_alias));
-    #define ZIP(a, b, k) ((four){(a)[k], (b)[k], (a)[k + 1], (b)[k + 1]})
+    #ifdef __clang__
+    #define ZIP(a, b, k) __builtin_shufflevector(a, b, k, k + 4, k + 1, k + 5)
+    #else
+    #define ZIP(a, b, k) __builtin_shuffle(a, b, (four){k, k + 4, k + 1, k + 5})
+    #endif
     static inline void transpose_four(const void* from, Py_ssize_t pitch, void* to, Py_ssize_t width) {
         int32_t *in = (int32_t*) from, *out = (int32_t*) to;
         const four *a = (four*) in, *b = (four*) (in + pitch);
@@ -28,13 +32,15 @@ cdef extern from *:
 
 cdef enum:
     TILE = 64  # rows that are expanded together
-    COUNTED_KNOTS = 12  # up to so many, comparing with all is quicker than a binary search
+    CELLS_PER_KNOT = 8  # of a guide
 
 cdef enum Kind:
     LEVELS, LINE, SCORES, HATS
 
+# Hats have a guide table (Chen and Asau 1974): for each of some equal cells of their range, a place such that
+# the values in the cell have one of the `span` places from there on.
 cdef struct Basis:
-    int32_t kind, variable, size, first_knot, n_knots
+    int32_t kind, variable, size, first_knot, n_knots, span
 
 cdef struct Line:
     int64_t variable
@@ -45,7 +51,7 @@ cdef struct Term:
     double scale
 
 KINDS = {"levels": LEVELS, "line": LINE, "scores": SCORES, "hats": HATS}
-BASIS = np.dtype([(name, "i4") for name in ("kind", "variable", "size", "first_knot", "n_knots")])
+BASIS = np.dtype([(name, "i4") for name in ("kind", "variable", "size", "first_knot", "n_knots", "span")])
 LINE_FIELDS = np.dtype([("variable", "i8"), *[(name, "f8") for name in ("centre", "scale", "low", "high")]])
 TERM = np.dtype([*[(name, "i4") for name in ("first", "second", "feature", "slot")], ("scale", "f8")])
 
@@ -53,16 +59,19 @@ TERM = np.dtype([*[(name, "i4") for name in ("first", "second", "feature", "slot
 def locate(int32_t kind, int32_t size, const double[::1] knots, const double[::1] x, int32_t[::1] places,
            float[::1] numbers):
     """A basis's places and numbers for these values."""
-    cdef Basis basis = Basis(kind, 0, size, 0, knots.shape[0])
+    cdef Basis basis = Basis(kind, 0, size, 0, knots.shape[0], 0)
+    cdef const double* first = &knots[0] if knots.shape[0] else NULL
+    cdef int32_t[::1] guide = np.empty(CELLS_PER_KNOT * knots.shape[0] + 1, np.int32)
     cdef Py_ssize_t top = 0, i, count, n = x.shape[0]
     cdef double[TILE] found
     require_basis(kind, size, knots.shape[0])
     if places.shape[0] != n or numbers.shape[0] != n:
         raise ValueError("the lengths differ")
     with nogil:
+        fill_guide(&basis, first, &guide[0])
         while top < n:
             count = min(<Py_ssize_t> TILE, n - top)
-            locate_tile(&basis, &knots[0] if knots.shape[0] else NULL, &x[top], count, &places[top], found)
+            locate_tile(&basis, first, &guide[0], &x[top], count, &places[top], found)
             for i in range(count):
                 numbers[top + i] = <float> found[i]
             top += count
@@ -79,47 +88,65 @@ def require_basis(kind, size, n_knots):
         raise ValueError("a basis has no such kind or size")
 
 
-cdef multiversioned locate_tile(const Basis* basis, const double* knots, const double* x, Py_ssize_t n,
-                                int32_t* places, double* numbers) noexcept nogil:
-    cdef Py_ssize_t i, k
-    cdef int32_t size = basis.size, left = size - 1, half, place
-    cdef double low, high, knot
-    cdef double[TILE] counts
-    if basis.kind == LEVELS:
-        for i in range(n):
-            numbers[i] = 1.0 if (x[i] >= 0) & (x[i] < size) else 0.0
-            places[i] = <int32_t> clip(x[i], 0, left)
+cdef inline int32_t cell_of(double x, double low, double high, int32_t n_cells) noexcept nogil:
+    """It never falls as x rises, whatever the rounding."""
+    return <int32_t> clip((x - low) * (n_cells / (high - low)), 0, n_cells - 1)
+
+
+cdef void fill_guide(Basis* basis, const double* knots, int32_t* guide) noexcept nogil:
+    cdef int32_t last = basis.size - 1, n_cells = CELLS_PER_KNOT * basis.size, cell, place = 0
+    if basis.kind != HATS:
         return
-    if basis.kind == SCORES:
+    basis.span = 1
+    for cell in range(n_cells):
+        guide[cell] = place
+        while place + 1 < last and cell_of(knots[place + 1], knots[0], knots[last], n_cells) <= cell:
+            place += 1
+        basis.span = max(basis.span, place - guide[cell] + 1)
+    for cell in range(n_cells):
+        guide[cell] = min(guide[cell], last - basis.span)
+
+
+cdef multiversioned locate_tile(const Basis* basis, const double* knots, const int32_t* guide,
+                                const double* x, Py_ssize_t n, int32_t* places,
+                                exclusive numbers) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int32_t size = basis.size, left = basis.span, half, place
+    cdef int32_t n_keys = size if basis.kind == LEVELS else basis.n_knots
+    cdef double low, high, centre
+    cdef double[TILE] before
+    if basis.kind == LEVELS or basis.kind == SCORES:
         for i in range(n):
-            place = <int32_t> clip(x[i], 0, basis.n_knots - 1)
-            places[i], numbers[i] = 0, knots[place] if (x[i] >= 0) & (x[i] < basis.n_knots) else 0.0
+            numbers[i] = 1.0 if (x[i] >= 0) & (x[i] < n_keys) else 0.0
+            places[i] = <int32_t> clip(x[i], 0, n_keys - 1)
+        for i in range(n if basis.kind == SCORES else 0):
+            numbers[i] *= knots[places[i]]
+            places[i] = 0
         return
     if basis.kind == LINE:
-        low, knot, high = knots[0], knots[1], knots[2]
+        low, centre, high = knots[0], knots[1], knots[2]
         for i in range(n):
-            places[i], numbers[i] = 0, (clip(x[i], low, high) - knot) * (1 / (high - low))
+            places[i], numbers[i] = 0, (clip(x[i], low, high) - centre) * (1 / (high - low))
         return
+    low, high = knots[0], knots[size - 1]
     for i in range(n):
-        places[i], counts[i] = 0, 0
-    if size <= COUNTED_KNOTS:
-        for k in range(1, left):
-            knot = knots[k]
-            for i in range(n):
-                counts[i] += 1.0 if x[i] >= knot else 0.0
+        places[i] = cell_of(x[i], low, high, CELLS_PER_KNOT * size)
+    for i in range(n):
+        places[i] = guide[places[i]]
+        stay_scalar()
+    while left > 2:  # a binary search, whose last step also reads the segment's ends
+        half = left >> 1
         for i in range(n):
-            places[i] = <int32_t> counts[i]
-    else:
-        while left > 1:
-            half = left >> 1
-            for i in range(n):
-                places[i] += half * (x[i] >= knots[places[i] + half])
-            left -= half
+            places[i] += half * (x[i] >= knots[places[i] + half])
+            stay_scalar()
+        left -= half
     for i in range(n):
         place = places[i]
-        counts[i], numbers[i] = knots[place], knots[place + 1]
+        place += (left - 1) & (x[i] >= knots[place + 1])
+        places[i], before[i], numbers[i] = place, knots[place], knots[place + 1]
+        stay_scalar()
     for i in range(n):
-        numbers[i] = clip((x[i] - counts[i]) / (numbers[i] - counts[i]), 0, 1)
+        numbers[i] = clip((x[i] - before[i]) / (numbers[i] - before[i]), 0, 1)
 
 
 cdef class Expander:
@@ -130,16 +157,18 @@ cdef class Expander:
 
     cdef const Line[::1] lines
     cdef const double[::1] knots
-    cdef const Basis[::1] bases
+    cdef int32_t[::1] guides
+    cdef Basis[::1] bases
     cdef const Term[::1] terms
     cdef readonly Py_ssize_t n_variables, n_features, width
 
     def __init__(self, n_variables, lines, bases, knots, pairs, scales):
         """`bases` are (kind, variable, size, knots), with the knots end to end. `pairs` number bases."""
-        records, terms, first = [], [], 0
+        cdef Py_ssize_t first = 0
+        records, terms = [], []
         for kind, variable, size, n_knots in bases:
             require_basis(kind, size, n_knots)
-            records.append((kind, variable, size, first, n_knots))
+            records.append((kind, variable, size, first, n_knots, 0))
             first += n_knots
         self.n_variables, self.n_features, self.width = n_variables, len(lines), len(lines)
         used = [number for pair in pairs for number in pair]
@@ -158,6 +187,10 @@ cdef class Expander:
                 raise ValueError("a spline has too many features")
         self.lines, self.knots = np.array(lines, LINE_FIELDS), np.append(knots, 0.0)
         self.bases, self.terms = np.array(records, BASIS), np.array(terms, TERM)
+        self.guides = np.empty(CELLS_PER_KNOT * len(self.knots), np.int32)
+        for number in range(len(bases)):
+            first = self.bases[number].first_knot
+            fill_guide(&self.bases[number], &self.knots[first], &self.guides[CELLS_PER_KNOT * first])
 
     def expand(self, const double[:, ::1] x, real[:, ::1] values, int32_t[:, ::1] indices):
         """Every row gets `width` entries, of which some may be zero."""
@@ -213,7 +246,8 @@ cdef multiversioned write_tile(Expander self, const double* x, Py_ssize_t n, dou
         if not b or basis.variable != self.bases[b - 1].variable:
             for i in range(n):
                 run[i] = x[i * d + basis.variable]
-        locate_tile(basis, &self.knots[basis.first_knot], run, n, places + TILE * b, numbers + TILE * b)
+        locate_tile(basis, &self.knots[basis.first_knot], &self.guides[CELLS_PER_KNOT * basis.first_knot],
+                    run, n, places + TILE * b, numbers + TILE * b)
     for j in range(self.lines.shape[0]):
         line = self.lines[j]
         for i in range(n):

@@ -119,8 +119,10 @@ class Splines:
 
     def __call__(self, chunk: Chunk, dtype: Any = float) -> Chunk:
         """The same rows as CSR. The variables must be finite."""
-        shape = chunk.n_rows, self.width
-        values, indices = np.empty(shape, dtype), np.empty(shape, np.int32)
+        shape, size = (chunk.n_rows, self.width), np.dtype(dtype).itemsize
+        # The allocator keeps one large block for the next chunk, but would return two to the system.
+        block = np.empty((size // 4 + 1, *shape), np.int32)
+        values, indices = block[:-1].reshape(-1).view(dtype).reshape(shape), block[-1]
         self._expander.expand(_matrix(chunk), values, indices)
         indptr = np.arange(0, values.size + 1, self.width, dtype=np.int64)
         return replace(

@@ -66,6 +66,17 @@ def test_rows_and_predictions_have_the_stated_features(n_rows, n_terms):
     assert (np.diff(indices) > 0).all()
 
 
+@pytest.mark.parametrize("size", [2, 3, 9, 200])
+@pytest.mark.parametrize(("skew", "unit"), [(0.1, 1.0), (8.0, -1.0), (1.0, 1e-315), (0.1, 1e308)])
+def test_values_find_their_segment_however_the_knots_crowd(size, skew, unit):
+    knots = np.unique(np.random.default_rng(size).lognormal(0, skew, size) * unit)
+    x = np.concatenate(
+        [knots, np.nextafter(knots, -np.inf), knots[1:] / 2 + knots[:-1] / 2, [-1e308, 1.7e308]]
+    )
+    places, _ = Basis(0, HATS, len(knots), tuple(knots)).locate(x)
+    np.testing.assert_array_equal(places, knots[1:-1].searchsorted(x, side="right"))
+
+
 @pytest.mark.parametrize(
     "damage",
     [
