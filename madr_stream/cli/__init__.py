@@ -91,7 +91,11 @@ def _locate_paths(arguments: Namespace) -> None:
 
 
 class _WithoutPandas:
-    """No command uses pandas, but PyArrow imports it if it can, which takes 0.2 s and 40 MB."""
+    """An import hook under which pandas is not installed.
+
+    No command uses pandas, but PyArrow imports it if it can, which takes 0.2 s and 40 MB. The usual
+    `sys.modules["pandas"] = None` will not do: PyArrow's compiled import takes that None for the module.
+    """
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == "pandas":
@@ -132,8 +136,9 @@ def _take_over_process() -> None:
 
 
 def _drop_unwritable_output() -> None:
-    """Discard what standard output will not take, or Python reports the failure again at exit."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """Discard what a standard stream will not take, or Python reports the failure again at exit."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -8,6 +8,7 @@ from ..data import Schema
 from ..data.encoding.encoder import CATEGORY, LIST, OTHER, TIME, UNUSED, Column, Term
 from ..features.splines import HATS, Splines
 from ..features.variables import variables_of
+from .console import say
 from .report import counted, show_table
 
 
@@ -33,7 +34,7 @@ def column_facts(schema: Schema, splines: Splines | None = None) -> dict[str, An
 
 def show_columns(schema: Schema, splines: Splines | None = None) -> None:
     if columns := column_facts(schema, splines).get("columns"):
-        print("\nWhat each column became:")
+        say("\nWhat each column became:")
         noun = "own feature" if splines else "feature"
         show_table((f"  {c['name']}", c["kind"], counted(c["features"], noun), c["became"]) for c in columns)
 

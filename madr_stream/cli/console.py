@@ -3,7 +3,8 @@
 import argparse
 import re
 import sys
-from typing import Any, NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn, TextIO
 
 from ..errors import ParameterError
 from ..system.urls import redacted
@@ -23,6 +24,12 @@ def printable(text: object) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
+def say(text: str = "", file: TextIO | None = None) -> None:
+    """Print a line of a report. If the reader has gone, as with `| head`, the command still does its work."""
+    with suppress(BrokenPipeError):
+        print(text, file=file)
+
+
 def complain(kind: str, message: object) -> None:
     erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(f"{erase_bar}madr-stream: {kind}: {printable(redacted(str(message)))}", file=sys.stderr)
+    say(f"{erase_bar}madr-stream: {kind}: {printable(redacted(str(message)))}", file=sys.stderr)

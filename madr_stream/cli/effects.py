@@ -9,6 +9,7 @@ from ..data.encoding.encoder import NUMBER
 from ..model.effects import effects_of
 from ..model.importance import importances, source_columns
 from ..model.model import Model
+from .console import say
 from .report import show_table
 
 
@@ -25,7 +26,7 @@ def effect_facts(model: Model, top: int) -> dict[str, Any]:
 def show_effects(model: Model, facts: dict[str, Any]) -> None:
     ranked, detail = facts["importances"], "width" if model.features.kernel else "coefficient"
     has_detail = any(each[detail] is not None for each in ranked)
-    print(f"\nThe columns by their effect on predictions{f', with each {detail}' * has_detail}:")
+    say(f"\nThe columns by their effect on predictions{f', with each {detail}' * has_detail}:")
     for_people = ("" if each[detail] is None else f"{each[detail]: .6g}" for each in ranked)
     show_table(
         (f"  {each['column']}", f"{each['importance']:6.1%}", text)
@@ -33,7 +34,7 @@ def show_effects(model: Model, facts: dict[str, Any]) -> None:
     )
     if effects := facts["effects"]:
         units = "as a share of the prediction" if model.link else "in the target's units"
-        print(f"\nThe effects of single columns and of pairs, by their standard deviation {units}:")
+        say(f"\nThe effects of single columns and of pairs, by their standard deviation {units}:")
         show_table(
             (
                 f"  {_joined(each['columns'])}",

@@ -6,6 +6,7 @@ from ..data import ReadOptions
 from ..features.splines import HATS, LEVELS
 from ..features.variables import combined_columns, variables_of
 from ..model.model import Model
+from .console import say
 from .options import flag
 from .report import Lines, counted, figure, show_table
 from .targets import target_facts
@@ -73,7 +74,7 @@ def show_kinds(model: Model) -> None:
         " ".join(f"{flag(name)} {value}" for name, value in each["parameters"].items()) for each in kinds
     ]
     if "rmse" in kinds[0]:
-        print("\nThe kinds of model, compared on held-out rows of a sample:")
+        say("\nThe kinds of model, compared on held-out rows of a sample:")
         titles = {
             "rmse": "RMSE",
             "rmse_of_two_folds": "with a second fold",
@@ -89,8 +90,8 @@ def show_kinds(model: Model) -> None:
             )
         show_table(rows)
     else:
-        print("\nThere were too few rows to compare the kinds of model.")
-    print(f"To train this kind directly, replace --kernel auto with {options[0]}")
+        say("\nThere were too few rows to compare the kinds of model.")
+    say(f"To train this kind directly, replace --kernel auto with {options[0]}")
 
 
 def _spline_form(model: Model) -> dict[str, int] | None:

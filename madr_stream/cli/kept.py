@@ -27,9 +27,9 @@ class KeptColumns:
         """Each part has a row of results for each output."""
         from pyarrow import parquet
 
-        kept = [(name, self._common_type(k)) for k, name in enumerate(self.names)]
+        kept = [self._common_field(k) for k in range(len(self.names))]
         fields = pa.schema([*kept, *((name, pa.float64()) for name in self._outputs)])
-        repeating = [name for name, kind in kept if kind == pa.string()]
+        repeating = [field.name for field in kept if field.type == pa.string()]
         with parquet.ParquetWriter(file, fields, use_dictionary=repeating) as writer:
             for span, results in parts:
                 columns = [*(self._dataset.side(span).columns if kept else ()), *results]
@@ -44,13 +44,15 @@ class KeptColumns:
         joined = pc.binary_join_element_wise(*cells, lines, _large(separator))
         return memoryview(joined.buffers()[2])[: np.frombuffer(joined.buffers()[1], np.int64)[len(joined)]]
 
-    def _common_type(self, k: int) -> Any:
-        """Where the files disagree beyond the width of their numbers, text."""
+    def _common_field(self, k: int) -> Any:
+        """Column k's field. It is text where the files disagree beyond the width of their numbers."""
+        fields = [schema[k].with_name(self.names[k]) for schema in self._schemas]
+        if any(field.metadata != fields[0].metadata for field in fields):
+            fields = [field.remove_metadata() for field in fields]
         try:
-            fields = [pa.schema([("", schema.types[k])]) for schema in self._schemas]
-            return pa.unify_schemas(fields, promote_options="permissive").types[0]
+            return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive")[0]
         except pa.ArrowException:
-            return pa.string()
+            return pa.field(self.names[k], pa.string())
 
     def _text(self, side: Any, k: int) -> Any:
         try:

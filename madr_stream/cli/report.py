@@ -11,7 +11,7 @@ from ..data import Dataset, Schema
 from ..data.encoding.encoder import CATEGORY, UNUSED, Encoder
 from ..data.source import listing
 from ..progress import Monitor, ProgressBar
-from .console import printable
+from .console import printable, say
 
 Lines = Iterable[tuple[str, Any]]
 
@@ -24,7 +24,7 @@ def monitor(label: str) -> Monitor:
 def show(as_json: bool, facts: dict[str, Any], lines: Lines) -> None:
     """The facts for a program, or the lines for a person. A line without a value is left out."""
     if as_json:
-        print(json.dumps(_finite(facts)))
+        say(json.dumps(_finite(facts)))
     else:
         show_table(line for line in lines if line[1] is not None)
 
@@ -33,7 +33,7 @@ def show_table(rows: Iterable[Sequence[Any]]) -> None:
     cells = [[printable(figure(value)) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def figure(value: Any) -> str:

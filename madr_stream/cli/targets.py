@@ -7,6 +7,7 @@ import numpy as np
 
 from ..model.model import Model
 from ..model.targets import loss_weights, target_names
+from .console import say
 from .report import show_table
 
 SHOWN = 10
@@ -36,8 +37,8 @@ def show_targets(facts: Mapping[str, Mapping[str, Any]], columns: tuple[str, ...
     """These figures of the first few, if there are any."""
     if not facts:
         return
-    print()
+    say()
     rows = [[name, *(each[column] for column in columns)] for name, each in list(facts.items())[:most]]
     show_table([["target", *(column.replace("_", " ") for column in columns)], *rows])
     if len(facts) > most:
-        print(f"and {len(facts) - most:,} more, which --json gives")
+        say(f"and {len(facts) - most:,} more, which --json gives")

@@ -12,7 +12,7 @@ from ..errors import ParameterError
 from ..estimators.cv import MADRRegressorCV
 from ..estimators.holdout import fit_and_score
 from ..estimators.loading import MADRRegressor
-from .console import Parser, printable
+from .console import Parser, printable, say
 from .files import check_plot_output, model_output, reading
 from .model_options import add_parameters, chosen_parameters
 from .options import Arguments, add_data, add_json, add_plot, add_splits, parse_value
@@ -94,4 +94,4 @@ def _show_scores(results: dict[str, Any], unit: str) -> None:
         ]
         rows.append([results["rank_test_score"][i], *results["params"][i].values(), *scores])
     show_table(rows)
-    print()
+    say()

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
 
-from ..errors import DataError, ParameterError, extra
+from ..errors import DataError, extra
 from .identity import changed
 from .urls import Url
 
@@ -34,8 +34,6 @@ class Begun(NamedTuple):
 def connect(url: Url) -> "Remote":
     with url.session.lock:
         if url.session.remote is None:
-            if "::" in url.scheme or url.query.startswith("::"):
-                raise ParameterError(f"{url} is a chain of URLs; give the URL of the file itself")
             if not find_spec("fsspec") or (url.is_web and not find_spec("aiohttp")):
                 raise ImportError(f"{url}: URLs need {extra('remote')}")
             url.session.remote = attempt(url, lambda: (Web if url.is_web else Remote)(url))

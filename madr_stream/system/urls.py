@@ -9,10 +9,13 @@ from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 from weakref import WeakValueDictionary
 
+from ..errors import ParameterError
+
 # A scheme of one letter would be a drive. The first group is fsspec's chaining, as in simplecache::s3://.
 _SCHEME = r"(?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+://"
-# User info ends at the last @ of the host's part. A password may also hold a raw /, as AWS's keys do.
-_PARTS = re.compile(rf"\s*({_SCHEME})([^/:@?\[]*:(?!:|\d+(?:[/?#]|$)).*@|[^/?]*@|)(.*)", re.DOTALL)
+_PARTS = re.compile(rf"\s*({_SCHEME})([^/?]*@|)(.*)", re.DOTALL)  # the scheme, any user info, and the rest
+# In a:12/b@c/d, either a:12 is a host and its port, or 12/b is a password.
+_AMBIGUOUS = re.compile(rf"\s*{_SCHEME}(?!\[)[^/?#]*:[^/?#]*[/?#].*@", re.DOTALL)
 _WEB = ("http://", "https://")
 
 
@@ -136,7 +139,7 @@ COPIES: WeakValueDictionary[str, LocalCopy] = WeakValueDictionary()  # by their 
 
 
 def located(path: "str | os.PathLike[str]") -> str:
-    """A path as it is, and a URL as a `Url`."""
+    """A path as it is, and a URL as a `Url`. A URL whose secrets cannot be told apart is refused."""
     text = os.fspath(path)
     if not isinstance(path, str) and not os.path.exists(text):  # pathlib makes one slash of two
         text = re.sub(r"^([a-z][a-z0-9]+:/)(?!/)", r"\1/", text)
@@ -145,12 +148,30 @@ def located(path: "str | os.PathLike[str]") -> str:
     scheme, user, rest = parts.groups()
     if scheme.lower() == "file://":
         return unquote(urlsplit(text).path)
+    is_web = scheme.lower() in _WEB
+    if "::" in scheme or (not is_web and re.search(f"::{_SCHEME}", text)):
+        raise ParameterError(f"{scheme}... is a chain of URLs; give the URL of the file itself")
+    if _AMBIGUOUS.match(text):
+        raise ParameterError(
+            f"it is unclear where the password ends in {scheme}..., or whether it has one; in a password, "
+            "write / as %2F, ? as %3F and # as %23, and write an @ after the host as "
+            + ("%40" if is_web else "the wildcard ?")
+        )
+    path = _without_query(scheme, rest)
+    return Url.of(scheme, user, path, rest[len(path) :], _session(uuid.uuid4().hex))
+
+
+def _without_query(scheme: str, rest: str) -> str:
     # Elsewhere than on the web, a ? may be part of a pattern.
-    query = re.search(
-        r"(?:[?#]|;\w+=).*" if scheme.lower() in _WEB else r"\?[^/?=]*=.*|::.*", rest, re.DOTALL
-    )
-    end = query.start() if query else len(rest)
-    return Url.of(scheme, user, rest[:end], rest[end:], _session(uuid.uuid4().hex))
+    return re.split(
+        r"[?#]|;\w+=" if scheme.lower() in _WEB else rf"\?[^/?=]*=|::{_SCHEME}", rest, maxsplit=1
+    )[0]
+
+
+def _without_secrets(url: str) -> str:
+    parts = _PARTS.fullmatch(url)
+    assert parts
+    return parts[1] + ("..." if _AMBIGUOUS.match(url) else _without_query(parts[1], parts[3]))
 
 
 def shown(path: str) -> str:
@@ -165,7 +186,7 @@ def unescaped(path: str) -> str:
 
 def redacted(text: str) -> str:
     """A message with the secrets of its URLs left out."""
-    return re.sub(rf"(?!file:)\b{_SCHEME}[^\s]*[^\s'\",.;:)>]", lambda url: str(located(url[0])), text)
+    return re.sub(rf"(?!file:)\b{_SCHEME}[^\s]*[^\s'\",.;:)>]", lambda url: _without_secrets(url[0]), text)
 
 
 def fetched(paths: Sequence[str], memory: int = 1 << 30) -> list[str]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 from madr_stream import MADRRegressor, load_model
@@ -245,6 +246,19 @@ def test_a_closed_pipe_is_quiet(cli):
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+def test_a_model_is_saved_though_nobody_reads_the_report_or_the_warnings(cli):
+    os.mkdir("parts"), os.rename("data.csv", "parts/data.csv"), Path("parts/notes").write_text("left out")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed:
+        command, environment = (
+            [*PROGRAM, "tune", "parts", "--grid=C=1,2"],
+            os.environ | {"PYTHONUNBUFFERED": "1"},
+        )
+        subprocess.run(command, stdout=closed, stderr=closed, env=environment, check=True)
+    assert cli("info parts.madr --json")["rows"] == 300
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_terminal_shows_progress_and_a_signal_stops_cleanly(cli, number):
     before, (ours, theirs) = contents(), pty.openpty()
@@ -309,3 +323,46 @@ def test_json_is_plain_for_every_model(options, tmp_path, capsys):
     data.write_text("".join(f"{row % 7} 1:{row % 5} 2:{row % 3}\n" for row in range(50)))
     assert main(["train", str(data), "-o", str(tmp_path / "m.madr"), "--json", *options.split()]) == 0
     assert json.loads(capsys.readouterr().out)["converged"] is True
+
+
+@pytest.mark.filterwarnings("ignore:serializing objects")
+def test_the_program_reads_all_that_pandas_writes_without_importing_it(cli):
+    n, times = 120, pd.date_range("2024-01-01 00:00:00.000000001", periods=120, freq="17h")
+    frame = pd.DataFrame(
+        {
+            "nanoseconds": times,
+            "zoned": times.tz_localize("UTC").tz_convert("Europe/Oslo"),
+            "wait": times - times[0],
+            "period": times.to_period("M"),
+            "level": pd.Categorical(["a", "b", None] * 40),
+            "count": pd.array([1, None, 3] * 40, "Int64"),
+            "flag": pd.array([True, False, None] * 40, "boolean"),
+            "y": np.cos(np.arange(n)),
+        },
+        pd.Index(np.arange(n) * 3, name="id"),
+    )
+    os.mkdir("all")
+    frame.to_parquet("all/a.parquet"), frame.to_feather("all/b.feather"), frame.to_csv("t.csv", index=False)
+    frame[["y"]].assign(x=np.arange(n)).to_hdf("t.h5", key="t", format="table")
+    commands = [
+        "train all --time zoned --holdout 0.2 -o all.madr",
+        "predict all.madr all --keep nanoseconds,zoned,level,count -o {}.csv",
+        "predict all.madr all --keep nanoseconds,period,wait -o {}.parquet",
+        "train t.csv --drop wait -o t.madr",
+        "predict t.madr t.csv -o {}.txt",
+        "convert t.h5 -o {}.h5",
+        "export all.madr -o {}.sql",
+    ]
+    script = """
+import sys
+from madr_stream.cli import main
+for command in sys.argv[1:]:
+    sys.argv[1:] = command.split()
+    assert main() == 0 and "pandas" not in sys.modules, command
+"""
+    subprocess.run([sys.executable, "-c", script, *(each.format("without") for each in commands)], check=True)
+    for command in commands:
+        cli(command.format("with"))
+    pd.testing.assert_frame_equal(pd.read_parquet("without.parquet"), pd.read_parquet("with.parquet"))
+    for suffix in (".csv", ".txt", ".h5", ".sql"):
+        assert Path(f"without{suffix}").read_bytes() == Path(f"with{suffix}").read_bytes(), suffix

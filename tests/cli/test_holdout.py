@@ -108,3 +108,11 @@ def test_groups_and_time_in_python():
 def test_what_cannot_be_split_is_refused(cli, command, code, message):
     patients().to_csv("p.csv", index=False)
     assert message in cli(command, code=code).err
+
+
+@pytest.mark.parametrize("option", ["--time", "--groups"])
+def test_rows_are_not_split_by_the_last_of_several_columns(cli, option):
+    assert (
+        "one column, not by 'age', 'rooms'"
+        in cli(f"train data.csv --holdout 0.2 {option} age,rooms", code=2).err
+    )

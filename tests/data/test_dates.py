@@ -81,3 +81,16 @@ def test_a_placeholder_in_utc_leaves_the_zone_alone():
 @pytest.mark.parametrize("step", ["D", "YS"])
 def test_a_series_may_run_through_a_usual_placeholder(first, step):
     assert "when (missing)" not in features(table(pd.date_range(first, periods=60, freq=step)), target="y")
+
+
+def test_python_objects_of_several_types_are_read_as_their_text_is():
+    def fitted(cells):
+        frame = table(pd.Series(cells, dtype=object))
+        return MADRRegressor(C=1).fit(frame[["when"]], frame.y)
+
+    times = list(TIMES.to_pydatetime())
+    cells = [times[0].date(), *times[1:]]  # the others keep their hours
+    assert_allclose(fitted(cells).coef_, fitted(list(map(str, cells))).coef_)
+    for serial in (45000, 45000.5):
+        with pytest.raises(ValueError, match="row 299 .*45000.* is not a date"):
+            fitted([*times[:-1], serial])

@@ -78,7 +78,8 @@ def test_agrees_with_scikit_learn(read, seed):
 def test_archives(read, suffix, module):
     packed = module.compress(CLEAN * 300)
     assert read(packed + packed, suffix=suffix).X == X * 600
-    for bad in (packed[:-6], packed[:20] + bytes(8) + packed[28:], CLEAN):
+    assert read(CLEAN, suffix=suffix).X == X  # a browser may unpack a download, and keep its name
+    for bad in (packed[:-6], packed[:20] + bytes(8) + packed[28:]):
         with pytest.raises(DataError, match=r"part0.svm.\w+, line \d+: .*cut off or damaged"):
             read(bad, suffix=suffix, resources=Resources())
 

@@ -120,3 +120,11 @@ def test_other_objects_are_refused_with_a_remedy(given, remedy, follow):
     with pytest.raises(DataError, match="y is of type"):
         model.fit(X, given)
     assert_array_equal(read(follow(given), Y)[0], X)
+
+
+def test_masked_integers_stay_missing_when_their_columns_are_picked():
+    import anndata
+
+    data = anndata.AnnData(X, obsm={"a": Y[:, None], "b": np.ma.masked_equal(np.arange(40)[:, None], 3)})
+    with open_dataset(data, target=["obsm/a", "obsm/b"], missing="drop") as dataset:
+        assert_array_equal(next(dataset.chunks()).y[2:5, 1], [2, np.nan, 4])

@@ -16,7 +16,7 @@ from madr_stream import MADRRegressor, load_model, open_dataset
 from madr_stream.cli import main
 from madr_stream.errors import DataError, ParameterError
 from madr_stream.system import remote
-from madr_stream.system.urls import located
+from madr_stream.system.urls import located, redacted
 from tests.cli_helpers import write_libsvm
 from tests.data_helpers import read_all, write, write_zarr, zipped
 from tests.servers import s3_server, web_server
@@ -230,12 +230,11 @@ def test_secrets_reach_the_server_and_nothing_else(server, cli, folder, tmp_path
 @pytest.mark.parametrize(
     ("url", "shown"),
     [
-        ("s3://KEY:se/cr+et@bucket/a.h5", "s3://bucket/a.h5"),
+        ("s3://KEY:se%2Fcr+et@bucket/a.h5", "s3://bucket/a.h5"),
         ("https://token@host/a@b.h5?x=1#y", "https://host/a@b.h5"),
-        ("http://host:80/a@b.h5", "http://host:80/a@b.h5"),
-        ("ftp://me:p@ss?w#d@host/a.h5", "ftp://host/a.h5"),
+        ("http://[::1]:80/a@b.h5", "http://[::1]:80/a@b.h5"),
+        ("ftp://me:p@ss@host/a.h5", "ftp://host/a.h5"),
         ("az://box/a?.h5?sv=1&sig=x/y", "az://box/a?.h5"),
-        ("zip://a.csv::https://me:pw@host/a.zip", "zip://a.csv"),
         ("file:///tmp/a%20b.h5", "/tmp/a b.h5"),
         ("a:b/c?.h5", "a:b/c?.h5"),
     ],
@@ -252,9 +251,32 @@ def test_secrets_in_odd_places_are_left_out(url):
     assert "key" not in located(url) and located(url).full == url.strip()
 
 
-def test_chains_are_refused():
-    with pytest.raises(ParameterError, match="chain"):
-        open_dataset("zip://a.csv::memory://a.zip")
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("https://me:8642/key@host/d.h5", "password"),
+        ("https://me:8642?key@host/d.h5", "password"),
+        ("https://me:key@host/d.h5?sig=a@key", "password"),
+        ("ftp://me@mail.org:8642/key@host/d.h5", "password"),
+        ("s3://me:key/8642@bucket/d.h5", "password"),
+        ("zip://a.csv::https://me:key@host/a.zip", "chain"),
+        ("zip://b/a.csv::https://host/a.zip?key", "chain"),
+        ("simplecache::s3://me:key@bucket/d.h5", "chain"),
+    ],
+)
+def test_a_url_with_two_readings_is_refused_unshown(url, cause):
+    with pytest.raises(ParameterError, match=cause) as caught:
+        located(url)
+    shown = f"{caught.value} {redacted(f'cannot open {url}.')}"
+    assert "key" not in shown and "8642" not in shown
+
+
+@only_web
+def test_an_at_sign_after_a_port_is_read_once_escaped(server, folder, cli):
+    write(folder / "a@b.h5", X=X, y=Y)
+    server.requests.clear()
+    assert "%40" in cli(f"info {server.url}/a@b.h5", code=2).err and not server.requests
+    assert cli(f"info {server.url}/a%40b.h5 --json")["rows"] == len(X)
 
 
 @pytest.mark.parametrize("server", ["s3"], indirect=True)

@@ -47,6 +47,7 @@ def coefficients(data, **options):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix, sp.csc_matrix])
+@pytest.mark.filterwarnings("ignore:.*obs/n/mask lacks")  # Zarr omits a mask with no gaps
 def test_anndata_gives_one_model_wherever_it_is(tmp_path, layout):
     data, options = cells(layout(X)), {"target": "age", "weights": "obs/n", "drop": "g1"}
     data.write_h5ad(tmp_path / "d.h5ad")
@@ -205,6 +206,20 @@ def test_what_was_lost_is_refused(path, matrix, options, lost, message):
     shutil.rmtree(lost) if lost.is_dir() else lost.unlink()
     with pytest.raises(DataError, match=message):
         read_file(path)
+
+
+@pytest.mark.parametrize("chunk_rows", [100, 600])
+def test_a_lost_chunk_of_a_mask_is_reported(path, chunk_rows):
+    data = cells()
+    data.obs["n"] = data.obs["n"].mask(np.arange(600) % 50 == 0)
+    data.write_zarr(path)
+    group = zarr.open_group(path / "obs/n")
+    group.create_array("mask", data=group["mask"][:], chunks=(chunk_rows,), overwrite=True)
+    with warnings.catch_warnings(action="error"), open_dataset(path, target="obs/n", missing="drop") as whole:
+        assert sum(chunk.dropped.sum() for chunk in whole.chunks()) == 12
+    next((path / "obs/n/mask").rglob("0")).unlink()
+    with pytest.warns(UserWarning, match="obs/n/mask lacks 1 of its . chunks.* read as False"):
+        open_dataset(path, target="obs/n").close()
 
 
 @pytest.mark.parametrize("kept", [0, 0.6])

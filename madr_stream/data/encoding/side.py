@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pyarrow import compute as pc
 
-from ...errors import DataError
+from ...errors import DataError, ParameterError
 from ...system.resources import MB
 from ..chunk import Array
 from ..dataset import Dataset
@@ -19,7 +19,7 @@ from ..raw.pieces import TEXT
 from ..raw.store import Store
 from ..raw.table import RawTable
 from ..raw.words import levels_of
-from ..source import Schema
+from ..source import Schema, listing
 from .cells import cells_of
 from .coding import coded_column
 from .encoder import NUMBER, TIME
@@ -67,8 +67,10 @@ def _numbered(cells: Any) -> Any:
 def _cells(dataset: Dataset) -> Iterator[Any]:
     for span in dataset.spans(dataset.resources.chunk_bytes, MOST_ROWS):
         side = dataset.side(span)
-        if not is_readable(side.schema.types[-1]) or side.schema.types[-1].num_fields:
-            raise DataError(
-                f"{dataset.name}: rows cannot be split by {side.schema[-1].type}; name another column"
+        if side.num_columns > 1:
+            raise ParameterError(
+                f"rows are split by one column, not by {listing(side.column_names)}; combine them into one"
             )
-        yield side.column(side.num_columns - 1)
+        if not is_readable(kind := side.schema.types[0]) or kind.num_fields:
+            raise DataError(f"{dataset.name}: rows cannot be split by {kind}; name another column")
+        yield side.column(0)

@@ -105,7 +105,7 @@ class Hierarchy(ABC):
         if encoding in ("nullable-integer", "nullable-boolean"):
             values, mask = item["values"], item["mask"]
             return Entry(
-                "array", values.shape, encoding, lambda *_: Masked(self.numbers(values), self.elements(mask))
+                "array", values.shape, encoding, lambda *_: Masked(self.numbers(values), self.mask(mask))
             )
         return self.group_entry(item, attributes)
 
@@ -194,6 +194,10 @@ class Hierarchy(ABC):
             for part, read in zip(parts, (self.numbers, self.elements, self.elements), strict=True)
         )
         return values, indices, indptr
+
+    def mask(self, array: Any) -> Stored:
+        """The flags that mark the gaps of a nullable column."""
+        return self.elements(array)
 
     def accept_unnamed(self, group: Any) -> None:  # noqa: B027
         """Raise if the names of the columns of this group's `X` were lost, rather than never written."""

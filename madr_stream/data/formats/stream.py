@@ -18,8 +18,13 @@ from ...system.temporary import scratch_space
 from .tables import require_arrow
 
 HEAD = 1 << 16  # bytes, by which a format is told
-PACKED = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstd", ".zstd": "zstd"}
-_SIGNATURES = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY", "lzma": rb"\xfd7zXZ", "zstd": rb"\x28\xb5\x2f\xfd"}
+PACKED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh\d(1AY|\x17rE)",  # a block, or the end of an empty stream
+    "lzma": rb"\xfd7zXZ",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd begins with a skippable frame
+}
 
 
 def display_name(path: str) -> str:
@@ -113,8 +118,6 @@ class Stream(ExitStack):
             self.enter_context(unchanged(self.name, raw.fileno()))
         start = self.file.peek(8)
         self.packed = next((name for name, sign in _SIGNATURES.items() if re.match(sign, start)), None)
-        if start and not self.packed and not start.startswith(b"PAR1"):  # Parquet packs itself
-            self.packed = PACKED.get(os.path.splitext(path)[1].lower())
         if self.packed == "zstd":
             require_arrow(self.name)
             import pyarrow

@@ -17,6 +17,10 @@ def require_types(
 ) -> TableBuilder:
     builder = TableBuilder(name, names, roles, options, store)
     builder.require_readable(dict(enumerate(fields.types)))
+    # An extension type that is not registered, such as pandas' periods, shows only in its field's metadata.
+    for j in (j for j in builder.kept if j < len(fields)):
+        metadata = fields[j].metadata or {}
+        builder.extensions[j] = {key: metadata[key] for key in metadata if key.startswith(b"ARROW:extension")}
     return builder
 
 

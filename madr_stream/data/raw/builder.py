@@ -40,6 +40,7 @@ class TableBuilder:
         self.table.missing_values = self.missing_values
         self._pieces: dict[int, Pieces] = {j: ([], []) for j in (*roles.used, *self.kept)}
         self._types: dict[int, Any] = {}
+        self.extensions: dict[int, dict[bytes, bytes]] = {}  # the field metadata of kept columns
 
     @property
     def wanted(self) -> list[int]:
@@ -124,7 +125,12 @@ class TableBuilder:
                 table.attach(role, PieceMatrix(numbers))
         if self.kept and table.n_rows:
             table.sides = [self._pieces[j][1] for j in self.kept]
-            table.side_schema = pa.schema([(self._names[j], self._types[j]) for j in self.kept])
+            table.side_schema = pa.schema(
+                [
+                    pa.field(self._names[j], self._types[j], metadata=self.extensions.get(j) or None)
+                    for j in self.kept
+                ]
+            )
         return table
 
     def _numbers(self, j: int) -> list[Piece]:

@@ -13,7 +13,7 @@ from ....errors import DataError
 from ....system.resources import MB, Resources
 from ...chunk import Array
 from ...storage.matrix import CsrArrays
-from ...storage.stored import FLOAT64, Stored, stored
+from ...storage.stored import FLOAT64, Stored, float_type, stored
 
 _TREES = (
     ("anndata", "AnnData"),
@@ -214,7 +214,7 @@ class _Floats(Stored):
 
     def __init__(self, rows: Stored, name: str):
         self._rows, self._name, self.shape = rows, name, rows.shape
-        self.dtype = FLOAT64 if rows.dtype.kind == "O" else rows.dtype
+        self.dtype = float_type(rows.dtype)
         self.slow, self.access = rows.slow, rows.access
 
     def view(self, start: int, stop: int) -> Array:

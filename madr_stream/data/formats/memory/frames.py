@@ -3,8 +3,8 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
+from itertools import repeat
 from numbers import Number
 from typing import Any
 
@@ -131,13 +131,20 @@ def _from_objects(objects: Array) -> tuple[Any, str]:
     """Objects of several types, such as numbers among text, are read as they would be from a CSV file."""
     import pyarrow as pa
 
-    first = next((cell for cell in objects if not _is_gap(cell)), None)
-    if not getattr(first, "tzinfo", None):  # Arrow would give all times the zone of the first
-        with suppress(pa.ArrowException, OverflowError):
-            return pa.array(objects, from_pandas=True), OBJECTS
-    if isinstance(first, list | tuple | np.ndarray | dict):
-        return pa.array(objects, from_pandas=True), OBJECTS
+    try:
+        array = pa.array(objects, from_pandas=True)
+        if not pa.types.is_temporal(array.type) or _are_uniform_times(objects[np.asarray(array.is_valid())]):
+            return array, OBJECTS
+    except (pa.ArrowException, OverflowError):
+        first = next(cell for cell in objects if not _is_gap(cell))
+        if isinstance(first, list | tuple | np.ndarray | dict):
+            raise
     return pa.array([None if _is_gap(cell) else str(cell) for cell in objects], pa.string()), TEXT
+
+
+def _are_uniform_times(cells: Array) -> bool:
+    """Arrow gives all cells the type and the zone of one: 45000 among dates would become a time in 1970."""
+    return len(set(map(type, cells))) == 1 and not any(map(getattr, cells, repeat("tzinfo"), repeat(None)))
 
 
 class _PandasFrame(Frame):

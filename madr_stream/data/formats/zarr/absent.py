@@ -19,7 +19,8 @@ _REMEDY = "copy or write it again"
 _KEEP_ZEROS = 'if zeros are meant, write it with config={"write_empty_chunks": True}'
 
 
-def check_dense(array: Chunked) -> None:
+def check_dense(array: Chunked, often_zero: bool = False) -> None:
+    """An array that is `often_zero`, as a mask of gaps is, may lack all its chunks and yet be finished."""
     _watch_shards(array)
     if array.present.all():
         return
@@ -28,7 +29,7 @@ def check_dense(array: Chunked) -> None:
     written = np.flatnonzero(array.present.reshape(len(array.present), -1).any(axis=1))
     end = array.object_shape[0] * (int(written[-1]) + 1 if len(written) else 0)
     unfinished = array.shape[0] - end >= max(_FEWEST_TELLING, min(array.shape[0], array.object_shape[0]))
-    if unfinished and array.fill == 0 and (array.width > 1 or not end):
+    if unfinished and array.fill == 0 and (array.width > 1 or not end) and not often_zero:
         raise DataError(
             f"{array.label}: rows {end} to {array.shape[0] - 1} (counting from 0) are not in the store. "
             f"Finish or shorten the array; {_KEEP_ZEROS}"
@@ -92,7 +93,8 @@ def _watch_shards(array: Chunked) -> None:
 
 
 def _meaning(fill: object) -> str:
-    return f"which read as {fill or 0}. Zarr omits chunks of that value alone; if these held more, {_REMEDY}"
+    value = 0 if fill is None else fill
+    return f"which read as {value}. Zarr omits chunks of that value alone; if these held more, {_REMEDY}"
 
 
 def _warn(array: Chunked) -> None:

@@ -102,9 +102,11 @@ class ZarrTree(Hierarchy):
         return replace(entry, guessable=False) if entry and is_coordinate else entry
 
     def elements(self, array: Node) -> Stored:
-        chunked = self._chunked(array)
-        if not (array.path.endswith("/mask") and array.dtype.kind == "b"):  # which is mostly False
-            check_dense(chunked)
+        check_dense(chunked := self._chunked(array))
+        return _unless_empty(chunked)
+
+    def mask(self, array: Node) -> Stored:
+        check_dense(chunked := self._chunked(array), often_zero=True)
         return _unless_empty(chunked)
 
     def numbers(self, array: Node, transposed: bool = False) -> Stored:
