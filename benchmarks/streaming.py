@@ -16,20 +16,30 @@ from .workloads import tall, wide
 HELD_OUT = 20_000
 TRACKED_ROWS, LOOKS = 16_000, 64
 RATES, MOST_SWEEPS = (0.3, 0.6, 1.0, 1.5), 8
+WORKLOADS = {
+    "`tall`": tall,
+    "`tall`, 10 columns": partial(tall, n_features=10, seed=1),
+    "`tall`, 300 columns": partial(tall, n_features=300, seed=2),
+    "`wide`": wide,
+}
 # (workload, rows in all, rows in a chunk, whether to predict after every chunk)
 CASES = [
-    ("tall", 1_000_000, 100, False),
-    ("tall", 1_000_000, 100_000, False),
-    ("tall", 30_000, 100, True),
-    ("tall", 300_000, 100, True),
-    ("tall", 300_000, 5000, True),
-    ("tall", 1_000_000, 100_000, True),
-    ("wide", 50_000, 100, False),
-    ("wide", 50_000, 100, True),
-    ("wide", 50_000, 1000, False),
-    ("wide", 50_000, 1000, True),
-    ("wide", 400_000, 1000, True),
-    ("wide", 400_000, 100_000, False),
+    ("`tall`", 1_000_000, 100, False),
+    ("`tall`", 1_000_000, 100_000, False),
+    ("`tall`", 30_000, 100, True),
+    ("`tall`", 300_000, 100, True),
+    ("`tall`", 300_000, 5000, True),
+    ("`tall`", 1_000_000, 100_000, True),
+    ("`tall`, 10 columns", 30_000, 100, True),
+    ("`tall`, 10 columns", 300_000, 100, True),
+    ("`tall`, 300 columns", 30_000, 100, True),
+    ("`tall`, 300 columns", 300_000, 100, True),
+    ("`wide`", 50_000, 100, False),
+    ("`wide`", 50_000, 100, True),
+    ("`wide`", 50_000, 1000, False),
+    ("`wide`", 50_000, 1000, True),
+    ("`wide`", 400_000, 1000, True),
+    ("`wide`", 400_000, 100_000, False),
 ]
 
 
@@ -75,7 +85,7 @@ def tuned_sgd(chunks, held_out, eager, error):
 def run(scratch, real=None):
     names = "ours", "SGD", "ratio", "our RMSE", "SGD's RMSE", "SGD, tuned", "its RMSE"
     header("data", "rows", "chunk", "predicts", *names)
-    for name, make in {"tall": tall, "wide": wide}.items():
+    for name, make in WORKLOADS.items():
         cases = [case[1:] for case in CASES if case[0] == name]
         X, y = make(max(cases)[0] + HELD_OUT)
         held_out = X[-HELD_OUT:], y[-HELD_OUT:]
@@ -83,8 +93,8 @@ def run(scratch, real=None):
             chunks = [(X[i : i + step], y[i : i + step]) for i in range(0, n_rows, step)]
             ours, our_error = best_sweep(MADRRegressor, chunks, held_out, eager)
             peer, peer_error = best_sweep(partial(SGDRegressor, average=True), chunks, held_out, eager)
-            case = f"`{name}`", f"{n_rows:,}", f"{step:,}", "after each chunk" if eager else "at the end"
-            behind = name == "wide" and peer_error > 1.01 * our_error
+            case = name, f"{n_rows:,}", f"{step:,}", "after each chunk" if eager else "at the end"
+            behind = make is wide and peer_error > 1.01 * our_error
             tuned = tuned_sgd(chunks, held_out, eager, our_error) if behind else ("", "")
             row(*case, *versus(ours, peer), our_error, peer_error, *tuned)
     accuracy(real)

@@ -7,6 +7,7 @@ from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrmm
 
+from .registers cimport has_wide
 from .rows cimport (
     MAX_BLOCK, Block, Rows, accumulate, column_at, densify, index, multiply, part_of, real, value_at,
     weight_at,
@@ -131,7 +132,7 @@ cdef void add_products(double[:, ::1] staged, double[:, ::1] targets, int count,
             n_rows = min(rows_at_once, count - top)
             dgemm("N", "T", &n_further, &size, &n_rows, &one, &targets[top, 0], &n_further, &staged[top, 0],
                   &size, &one, &gram[0, size], &stride)
-    if size > 160:
+    if size > (600 if has_wide() else 160):  # only with wide registers does OpenBLAS skip packing
         dsyrk("L", "N", &size, &count, &one, &staged[0, 0], &size, &one, &gram[0, 0], &stride)
         return
     # A small triangle is faster as a staircase of products that stay in the first-level cache.

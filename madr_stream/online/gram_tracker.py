@@ -4,26 +4,31 @@ With z = (features, 1) and psi = -d loss / d prediction, new rows move the model
 
     H^-1 sum s psi z,    where H = penalty + E psi' * (sum of s z z' over all rows).
 
-Conjugate gradients take it, with an earlier H's factor as the preconditioner.
+Conjugate gradients take it, with an earlier H's factor as the preconditioner. Once the sum has plenty of
+rows, it is only scaled up for new ones, unless they have far more curvature along the step than that assumes.
 """
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import blas
 
 from .._core.gram import add_gram
+from .._core.rows import Rows
+from .._core.tracking import Hessian, weighted_slopes
 from ..data.chunk import Array, Chunk
 from ..features.scaling import Scaling
 from ..fit.settings import FitSettings
 from ..linalg import cholesky
 from ..model.model import Linear, Model
 from .digest import TRACKER_SAMPLE_ROWS, head
-from .gram_digest import KEPT_PER_FEATURE, GramDigest
+from .gram_digest import GramDigest
 from .tracker import CHANCE, Tracker, edge_density
 
 GROWTH, MIDDLE_GROWTH, SLOW_GROWTH = 4.0, 1.25, 1.1
+# Rows for each feature, from which the chosen loss has settled, and from which the sum shows H's shape.
+SETTLED_PER_FEATURE, SUMMED_PER_FEATURE = 8, 16
+MOST_SURPRISE = 1.5  # new rows' curvature along a step, over what is expected of them
 STEP_TOL = 1e-2  # the share of a step's gain that may be left to the next step
 FEATURES_PER_ITERATION = 32  # a factorisation costs about as much as one iteration for so many
 MOST_DRIFT = 0.03  # of the predictions, beyond chance, as a share of the noise
@@ -35,8 +40,7 @@ class GramTracker(Tracker):
     origin: Array
     whitener: Array | None
     at_zero: bool  # whether products skip the zeros of sparse rows
-    # As in GramDigest, but the target's place holds zeros: each update borrows it for the slopes.
-    products: Array
+    products: Array  # as in GramDigest, but with zeros in the target's place
     penalties: Array
     stiffness: float  # E psi'
     offset: float  # of psi, for a loss that weighs the mean residual apart
@@ -47,6 +51,8 @@ class GramTracker(Tracker):
     move: Array  # since the solve
     pull: Array  # the part of sum s psi z that no step has answered yet
     factor: Array | None = None
+    n_summed: int = 0  # rows that are in `products`
+    stretch: float = 1.0  # the factor on `products` that stands for the others
 
     @staticmethod
     def growth(solved: Model, settings: FitSettings) -> float:
@@ -58,8 +64,7 @@ class GramTracker(Tracker):
             return SLOW_GROWTH
         if len(settings.losses) > 1:  # only a solve reshapes the band
             return MIDDLE_GROWTH
-        plenty = max(TRACKER_SAMPLE_ROWS, KEPT_PER_FEATURE * solved.schema.n_features)
-        return GROWTH if n_rows < plenty else GROWTH**2
+        return GROWTH**2 if is_settled(solved) else GROWTH
 
     @classmethod
     def start(cls, solved: Model, digest: GramDigest, settings: FitSettings, growth: float) -> Self:
@@ -73,10 +78,12 @@ class GramTracker(Tracker):
             precision = Scaling.of(settings.features.scale, *moments).multiplier ** 2
             penalties[:-2] = 1 / np.maximum(precision, 1 / FIXED)
         weights = sample.row_weights() / sample.row_weights().sum()
-        residuals, margins = _residuals(solved, solved.prediction, sample)
+        residuals, margins = _residuals(solved, solved.prediction, sample, solved.features.rows(sample))
         noise, loss = float(weights @ np.abs(residuals)), settings.resumed(solved).losses[0]
         noise = max(noise, 1e-9 * float(digest.target.variance[0]) ** 0.5)
-        slopes = common["curvature"] * residuals + common["cap"] * np.sign(residuals) * (margins > 0)
+        slopes, _ = weighted_slopes(
+            Rows(replace(sample, weights=None)), residuals, margins, common["curvature"], common["cap"], 0.0
+        )
         return cls(
             **common,
             most_rows=growth * solved.summary.rows,
@@ -93,73 +100,94 @@ class GramTracker(Tracker):
             prediction=solved.prediction,
             move=np.zeros(len(products)),
             pull=np.zeros(len(products)),
+            n_summed=solved.summary.rows if digest.base is None else 0,  # a base's rows are only estimated
         )
 
     def _prediction(self) -> Linear:
         return self.prediction
 
     def _update(self, chunk: Chunk, settings: FitSettings) -> bool:
-        residuals, margins = _residuals(self.solved, self.prediction, chunk)
-        slopes = self.curvature * residuals + np.copysign(self.cap, residuals) * (margins > 0) + self.offset
-        rows, runs = self.solved.features.rows(replace(chunk, y=slopes)), np.array([[0, chunk.n_rows]])
-        add_gram(rows, runs, self.origin, self.products, self.whitener, self.at_zero and chunk.sparse)
-        self.pull[:-2] += self.products[:-2, -2]
-        self.pull[-1] += self.products[-2, -1]
-        self.products[-2] = self.products[:, -2] = 0
-        self.weight = float(self.products[-1, -1])
-        self.move += self._step()
+        rows, old = self.solved.features.rows(chunk), self.solved
+        residuals, margins = _residuals(old, self.prediction, chunk, rows)
+        slopes, total = weighted_slopes(rows, residuals, margins, self.curvature, self.cap, self.offset)
+        sums = rows.weighted_sum(slopes, -total * self.origin[:-1])
+        self.pull[:-2] += sums if self.whitener is None else self.whitener @ sums
+        self.pull[-1] += total
+        growth = 1 + (chunk.n_rows if chunk.weights is None else float(chunk.weights.sum())) / self.weight
+        self.weight *= growth
+        if (step := self._extrapolated_step(chunk, rows, growth)) is None:
+            self._add_products(chunk, rows)
+            step = self._step(self.pull, self.stretch)
+        self.move += step
+        coef, intercept = self._function(self.move)
+        self.prediction = Linear(old.prediction.coef + coef, old.prediction.intercept + intercept)
+        return not self._has_drifted()
 
-        coef, old = self.move[:-2] if self.whitener is None else self.move[:-2] @ self.whitener, self.solved
-        intercept = old.prediction.intercept + self.move[-1] - coef @ self.origin[:-1]
-        self.prediction = Linear(old.prediction.coef + coef, float(intercept))
-        if self.whitener is not None and self.n_rows < SLOW_GROWTH * old.summary.rows:
-            return True  # a kernel's solve is too dear to follow every drift
-        # By chance, the predictions' mean square change is var(psi) / E psi'^2 * size * (1 / n0 - 1 / n).
-        size, share = len(self.move), 1 - self.solved_weight / self.weight
-        chance = (size + CHANCE * (2 * size) ** 0.5) * share / old.summary.rows * self.slope_variance
-        change = self.move @ self._times(self.move) / (self.stiffness * self.weight)
-        return bool(change <= 2 * chance / self.stiffness**2 + (MOST_DRIFT * self.noise) ** 2)
-
-    def _times(self, vector: Array) -> Array:
-        return blas.dsymv(self.stiffness, self.products.T, vector, 1.0, self.penalties * vector, lower=True)
-
-    def _solved(self, vector: Array) -> Array:
-        assert self.factor is not None
-        return blas.dtrsv(self.factor.T, blas.dtrsv(self.factor.T, vector, trans=1))
-
-    def _step(self) -> Array:
-        """Solve H step = pull, and leave the remainder in `pull`."""
-        step = np.zeros_like(self.pull)
-        if self.factor is not None:
-            direction = self._solved(self.pull)
-            first = size = self.pull @ direction
-            for _ in range(2 + len(step) // FEATURES_PER_ITERATION):
-                curved = self._times(direction)
-                length = size / (direction @ curved + 1e-300)
-                step += length * direction
-                self.pull -= length * curved
-                steepest = self._solved(self.pull)
-                last, size = size, self.pull @ steepest
-                if size <= STEP_TOL * first:
-                    return step
-                direction = steepest + size / last * direction
-        self.factor = None  # frees its room
-        matrix = self.products + self.products.T
-        matrix *= self.stiffness
-        np.fill_diagonal(matrix, matrix.diagonal() * (0.5 + 1e-10) + self.penalties)
-        self.factor = cholesky(matrix, 1)
-        step += self._solved(self.pull)
-        self.pull[:] = 0
+    def _extrapolated_step(self, chunk: Chunk, rows: Rows, growth: float) -> Array | None:
+        """The step if the new rows' products are taken to be like the others'. None if they are needed."""
+        size = len(self.pull)
+        if self.n_summed < max(TRACKER_SAMPLE_ROWS, SUMMED_PER_FEATURE * size):
+            return None
+        step = self._step(rest := self.pull.copy(), self.stretch * growth)
+        coef, intercept = self._function(step)
+        changes = rows.times(coef[None])[0] + intercept
+        found = changes @ (changes if chunk.weights is None else changes * chunk.weights)
+        # Their share of step' H step is that of their weight, plus up to two mean leverages: they chose it.
+        expected = (1 - 1 / growth + 2 * size / self.n_rows) * (step @ (self.pull - rest))
+        if not self.stiffness * found <= MOST_SURPRISE * expected:
+            return None
+        self.pull, self.stretch = rest, self.stretch * growth
         return step
 
+    def _add_products(self, chunk: Chunk, rows: Rows) -> None:
+        if self.stretch != 1:
+            self.products *= self.stretch
+        runs, sparse = np.array([[0, chunk.n_rows]]), self.at_zero and chunk.sparse
+        add_gram(rows, runs, self.origin, self.products, self.whitener, sparse)
+        self.products[-2] = self.products[:, -2] = 0
+        self.n_summed, self.stretch = self.n_summed + chunk.n_rows, 1.0
 
-def _residuals(solved: Model, prediction: Linear, chunk: Chunk) -> tuple[Array, Array]:
+    def _step(self, pull: Array, stretch: float) -> Array:
+        """Solve H step = pull, and leave the remainder in `pull`."""
+        step, scale = np.zeros(len(pull)), self.stiffness * stretch
+        hessian, most = Hessian(self.products, scale, self.penalties), 2 + len(step) // FEATURES_PER_ITERATION
+        if self.factor is None or not hessian.solve(self.factor, pull, step, STEP_TOL, most):
+            self.factor = None  # frees its room
+            matrix = self.products + self.products.T
+            matrix *= scale
+            np.fill_diagonal(matrix, matrix.diagonal() * (0.5 + 1e-10) + self.penalties)
+            self.factor = cholesky(matrix, 1)
+            hessian.solve(self.factor, pull, step, STEP_TOL, 1)
+            pull[:] = 0
+        return step
+
+    def _function(self, move: Array) -> tuple[Array, float]:
+        """What this move adds to the model's coefficients and intercept."""
+        coef = move[:-2] if self.whitener is None else move[:-2] @ self.whitener
+        return coef, float(move[-1] - coef @ self.origin[:-1])
+
+    def _has_drifted(self) -> bool:
+        n_solved = self.solved.summary.rows
+        if self.whitener is not None and self.n_rows < SLOW_GROWTH * n_solved:
+            return False  # a kernel's solve is too dear to follow every drift
+        # By chance, the predictions' mean square change is var(psi) / E psi'^2 * size * (1 / n0 - 1 / n).
+        size, share = len(self.move), 1 - self.solved_weight / self.weight
+        chance = (size + CHANCE * (2 * size) ** 0.5) * share / n_solved * self.slope_variance
+        hessian = Hessian(self.products, self.stiffness * self.stretch, self.penalties)
+        change = hessian.square(self.move) / (self.stiffness * self.weight)
+        return not change <= 2 * chance / self.stiffness**2 + (MOST_DRIFT * self.noise) ** 2
+
+
+def is_settled(solved: Model) -> bool:
+    """Whether more rows would hardly change the loss that a solve chooses."""
+    return solved.summary.rows >= max(TRACKER_SAMPLE_ROWS, SETTLED_PER_FEATURE * solved.schema.n_features)
+
+
+def _residuals(solved: Model, prediction: Linear, chunk: Chunk, rows: Rows) -> tuple[Array, Array]:
     """Those of this prediction, and by how much each row lies outside the solved band around it."""
     assert chunk.y is not None and prediction.coef is not None
     if solved.band.half_gap.coef is None:
-        residuals = (
-            chunk.y - prediction.intercept - solved.features.rows(chunk).times(prediction.coef[None])[0]
-        )
+        residuals = chunk.y - prediction.intercept - rows.times(prediction.coef[None])[0]
         return residuals, np.abs(residuals) - solved.band.below.intercept
     middle, lower, upper = replace(solved, prediction=prediction).predict_chunk(chunk, interval=True).T
     return chunk.y - middle, np.maximum(chunk.y - upper, lower - chunk.y)

@@ -22,7 +22,7 @@ from ..system.resources import MB, Resources
 from .chosen import Chosen
 from .digest import Digest, Reservoir, some_rows
 from .gram_digest import FEWEST_KEPT, GramDigest, gram_fits
-from .gram_tracker import GramTracker
+from .gram_tracker import GramTracker, is_settled
 from .growth import with_new_knots
 from .held import fit_buffer
 from .intake import Intake
@@ -32,6 +32,7 @@ from .wide_digest import FIRST_SOLVED_ROWS, WideDigest, may_filter
 from .wide_tracker import WideTracker
 
 BATCH_BYTES = 4 * MB  # buffered before a Gram digest is updated, to amortise the fixed cost of a pass
+MOST_TRACKED_BYTES = 16 * MB  # between two looks; with more, solving a Gram digest is the quicker
 LARGEST_UNTHREADED = 120  # features
 MOST_UNMERGED = 256  # chunks, that cost less to visit one by one than to copy into one
 CHUNK_OVERHEAD = 600  # bytes of Python objects for each buffered chunk
@@ -173,7 +174,7 @@ class Stream:
         if is_kernel or (self.digest is None and 2 * self._needed > self.resources.memory):
             self._needed = self._require_memory(chunk, n_rows, size)
         is_full = self._is_full(size, n_rows)
-        limit = self.resources.memory / 32 if self.wide else BATCH_BYTES
+        limit = min(self.resources.memory / 32, np.inf if self.wide else MOST_TRACKED_BYTES)
         if self.pending_bytes + chunk.nbytes > limit or (is_full and not self._has_room_for_both()):
             self._drop_tracker()
         if self.tracker or not is_full:
@@ -191,8 +192,11 @@ class Stream:
             self._merged_buffer()
 
     def _absorb(self, more: list[Chunk]) -> None:
+        # The threads share one chunk evenly, which repays a copy unless the new rows are many.
+        small = not self.wide and sum(chunk.nbytes for chunk in more) <= BATCH_BYTES
+        chunks = [concatenate(self.buffer + more)] if small else self._merged_buffer() + more
         with one_blas_thread():
-            self.digest, self.skipped, _ = self._absorbed([*self._merged_buffer(), *more])
+            self.digest, self.skipped, _ = self._absorbed(chunks)
         self.buffer, self.buffered_bytes, self.buffered_rows = [], 0, 0
 
     def model(self) -> Model:
@@ -278,10 +282,11 @@ class Stream:
     def _new_tracker(self, model: Model, digest: Digest | None, wild: WildRows | None) -> Tracker | None:
         """None unless the next look, if it comes as soon as this one did, will need no solve.
 
-        A first look says nothing of the next, so it starts a tracker only where that is cheap beside a solve.
+        A first look says nothing of the next, so it starts a tracker only where that would last, or is cheap.
         """
         settings, next_growth = self._settings, 1 + self.unseen_rows / model.summary.rows
-        if next_growth >= 2 and not (self.wide and model.summary.rows <= FIRST_SOLVED_ROWS):
+        pays = model.summary.rows <= FIRST_SOLVED_ROWS if self.wide else is_settled(model)
+        if next_growth >= 2 and not pays:
             return None
         if digest is None:
             rows = without_wild(self.buffer[0], wild.fences if wild else None)

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core.rows import Rows
+from .._core.tracking import are_within
 from ..automatic.wild import FEW_ROWS, GAP, MOST_SHARE, Fences
 from ..data.chunk import Array, Chunk
 from ..features.moments import Moments
@@ -76,7 +78,7 @@ class Tracker(ABC):
         self.n_rows, self.skipped = self.n_rows + chunk.n_rows, self.skipped + count - chunk.n_rows
         if self.skipped > FEW_ROWS + 2 * MOST_SHARE * (self.n_rows - self.solved.summary.rows):
             return False  # the data has moved
-        if not chunk.row_weights().any():
+        if not (chunk.n_rows and (chunk.weights is None or chunk.weights.any())):
             return True
         return self.n_rows < self.most_rows and self._is_usual(chunk) and self._update(chunk, settings)
 
@@ -99,6 +101,8 @@ class Tracker(ABC):
     def _prediction(self) -> Linear: ...
 
     def _is_usual(self, chunk: Chunk) -> bool:
+        if not chunk.sparse:
+            return are_within(Rows(chunk), *self.usual)
         _, centres, radii = self.usual
         assert chunk.y is not None
         if np.abs(chunk.y - centres[-1]).max() > radii[-1]:

@@ -63,6 +63,34 @@ def test_without_a_tube_tracking_is_least_squares():
     np.testing.assert_allclose(model.predict(X), Z @ np.linalg.lstsq(Z, y, rcond=None)[0], atol=0.05)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("size", [10, 2000])
+def test_a_long_stream_is_tracked_without_summing_most_of_its_rows(size, weighted, solves):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(12_500, 12)) @ random.normal(size=(12, 12)) + 1000
+    y, weights = X @ random.normal(size=12) + random.normal(size=len(X)), random.uniform(size=len(X))
+    settings, weights = {"C": 0, "lambda2": 1e6, "tol": 1e-10}, weights if weighted else np.ones(len(X))
+    model = MADRRegressor(**settings).partial_fit(X[:2500], y[:2500], weights[:2500])
+    first = model.predict(X)
+    for rows in np.split(np.arange(2500, len(X)), 10_000 // size):
+        model.partial_fit(X[rows], y[rows], weights[rows] if weighted else None).predict(X[:1])
+    assert len(solves) == 1 and model._stream.tracker["n_summed"] < 4000
+    best = MADRRegressor(**settings).fit(X, y, weights).predict(X)
+    assert np.std(model.predict(X) - best) < 0.15 * np.std(first - best)
+
+
+def test_a_rare_column_that_turns_common_is_summed_and_not_overshot():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(4000, 3))
+    X[:, 2] = (np.arange(4000) < 5) | (np.arange(4000) >= 3000)
+    y = X @ [1, 2, 3] + random.normal(size=4000)
+    model = MADRRegressor().partial_fit(X[:3000], y[:3000])
+    first = model.coef_[2]
+    for chunk in chunks(X[3000:], y[3000:], 200):
+        assert abs(model.partial_fit(*chunk).coef_[2] - 3) < max(abs(first - 3), 0.2)
+    assert model.converged_ is None and model._stream.tracker["n_summed"] > 3000
+
+
 def test_the_filter_is_exact_bayes_where_rows_have_one_column():
     random = np.random.default_rng(0)
     numbers, values, y, weights = random.integers(5, size=40), *random.uniform(0.5, 2, (3, 40))
