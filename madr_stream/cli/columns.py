@@ -13,7 +13,7 @@ from .report import counted, show_table
 
 
 def column_facts(schema: Schema, splines: Splines | None = None) -> dict[str, Any]:
-    """Nothing, unless the table is encoded."""
+    """The JSON fields that say what each column became. There are none unless the table is encoded."""
     if schema.encoder is None:
         return {}
     terms: dict[int, list[Term]] = defaultdict(list)

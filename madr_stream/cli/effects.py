@@ -76,7 +76,7 @@ def _largest_coefficients(model: Model, top: int) -> list[dict[str, Any]]:
 
 
 def _ranked_columns(model: Model, top: int) -> list[dict[str, Any]]:
-    """A number also gets its coefficient, or the width 1 / sqrt(2 gamma) along it, in its own units."""
+    """The `top` columns by importance. A number also gets its coefficient, or width 1 / sqrt(2 gamma)."""
     schema, kernel, shares = model.schema, model.features.kernel, importances(model)
     owners, details = source_columns(schema)[0], np.asarray(model.prediction.coef)
     if kernel:

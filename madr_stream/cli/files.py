@@ -22,8 +22,8 @@ from .options import Arguments
 from .report import monitor
 
 
-class _Rehearsal(Exception):
-    pass
+class _DryRun(Exception):
+    """Leaves `atomic_output` after its checks, so that nothing is written."""
 
 
 @contextmanager
@@ -68,10 +68,10 @@ def reading(
 def check_output(path: str, inputs: Iterable[str]) -> None:
     """Fail now if writing would fail, or would replace an input."""
     with (
-        suppress(_Rehearsal),
+        suppress(_DryRun),
         atomic_output(path, ["/dev/stdin" if name == "-" else name for name in inputs]),
     ):
-        raise _Rehearsal
+        raise _DryRun
 
 
 def model_output(arguments: Arguments) -> str:

@@ -24,7 +24,7 @@ class KeptColumns:
             raise ParameterError(f"--keep {min(both)} would give the output two columns of that name")
 
     def write_parquet(self, file: BinaryIO, parts: Iterable[tuple[Span, Array]]) -> None:
-        """Each part has a row of results for each output."""
+        """Write the kept columns and the results. Each part has a row of results for each output."""
         from pyarrow import parquet
 
         kept = [self._common_field(k) for k in range(len(self.names))]

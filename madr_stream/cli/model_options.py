@@ -56,7 +56,7 @@ def chosen_parameters(arguments: Arguments) -> dict[str, Any]:
 
 
 def _refuse_ignored(values: Mapping[str, Sequence[Any]]) -> None:
-    """`values` has each given parameter's value, or all its values in a grid."""
+    """Refuse options that would have no effect. `values` lists each one's value, or those of its grid."""
     for name, (other, needed) in _NEEDS.items():
         if name in values and not set(values.get(other, [getattr(Estimator, other)])) & set(needed):
             choices = " or ".join(f"{flag(other)} {value}" for value in needed)

@@ -11,6 +11,7 @@ import numpy as np
 from .._core.decimal_text import format_rows
 from ..data import Chunk, Span
 from ..data.chunk import Array
+from ..data.formats.detection import SUFFIXES
 from ..data.formats.hdf5.output import array_writer
 from ..data.formats.tables import require_arrow
 from ..errors import ParameterError
@@ -35,7 +36,6 @@ _UNWRITTEN = (
     *(".feather", ".arrow", ".npz", ".mat", ".nc", ".h5ad", ".xlsx", ".xls", ".json", ".jsonl"),
     *(".pkl", ".gz", ".bz2", ".xz", ".zst", ".zip", ".zarr", ".madr"),
 )
-_PARQUET = (".parquet", ".parq", ".pq")
 _NUMBER_COST = 30  # nanoseconds, to write one as text
 
 
@@ -65,7 +65,7 @@ def run(arguments: Arguments) -> None:
         raise ParameterError(f"--keep cannot be written as {suffix}; use .csv, .tsv, .txt or .parquet")
     if arguments.verbatim and not (arguments.keep or model.by_target):
         raise ParameterError("--verbatim is for the columns of --keep; leave it out")
-    if suffix in _PARQUET:
+    if suffix in SUFFIXES["parquet"]:
         require_arrow(path or "")
     label = "predicting" if path or not (sys.stdout.isatty() or _is_pipe()) else ""
     with (
@@ -94,7 +94,7 @@ def run(arguments: Arguments) -> None:
 
 
 def _is_pipe() -> bool:
-    """The next program may write to the terminal, where a bar would be in its way."""
+    """Whether standard output is a pipe. Its reader may write to the terminal, so there is no bar."""
     return not sys.stdout.seekable()
 
 
@@ -107,7 +107,7 @@ class _Writer:
 
     @cached_property
     def _columns(self) -> Sequence[str]:
-        """Several targets' predictions go by their own names, unless another column has one of those."""
+        """The output's names. Several targets' predictions take their own, unless another column has one."""
         if not self._model.by_target:
             return self._parts_of_target
         names = target_names(self._model.schema, self._model.n_targets)
@@ -129,7 +129,7 @@ class _Writer:
         with open_output(path) as file:
             if suffix == ".npy":
                 return self.npy(file)
-            if suffix in _PARQUET:
+            if suffix in SUFFIXES["parquet"]:
                 return self.kept.write_parquet(file, self._spans(lambda table: np.ascontiguousarray(table.T)))
             separator = "," if suffix == ".csv" else "\t"
             if suffix in (".csv", ".tsv"):

@@ -63,7 +63,7 @@ def describe_targets(schema: Schema, count: int) -> str | None:
 
 
 def data_facts(dataset: Dataset) -> dict[str, Any]:
-    """For a data set that has been read to its end. `rows` leaves out those that were dropped."""
+    """The JSON fields of a data set that has been read to its end. `rows` leaves out dropped ones."""
     return {
         "rows": dataset.n_rows - dataset.n_dropped,
         "dropped": dataset.n_dropped,
@@ -82,7 +82,7 @@ def encoder_lines(encoder: Encoder) -> Lines:
 
 
 def repair_lines(dataset: Dataset, fitting: bool = False) -> Lines:
-    """In a fit, the levels that have no feature of their own are just the rare ones."""
+    """The counts of filled cells and of unknown levels. In a fit, the latter can only be rare ones."""
     for label, counts in (
         ("filled", dataset.filled),
         ("rare levels" if fitting else "new or rare levels", dataset.new_levels),
@@ -92,7 +92,7 @@ def repair_lines(dataset: Dataset, fitting: bool = False) -> Lines:
 
 
 def data_lines(dataset: Dataset, fitting: bool = False, in_columns: bool = False) -> Lines:
-    """`in_columns` is for splines, which make features of their own."""
+    """The summary of the data. `in_columns` counts columns, for splines, which make their own features."""
     rows = counted(dataset.n_rows - dataset.n_dropped, "row")
     features = (
         counted(dataset.schema.raw.n_features, "column")

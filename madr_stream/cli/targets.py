@@ -15,7 +15,7 @@ SCORES = ("rmse", "mae", "bias", "r2", "coverage", "mean_width")
 
 
 def target_facts(model: Model) -> dict[str, dict[str, Any]]:
-    """Each one's own figures, by name. A model of one target has none."""
+    """Each target's figures, by name. A model of one target has none."""
     if not (own := model.by_target):
         return {}
     names = ("epsilon", "objective", "duality_gap", "converged", "passes", "skipped")
@@ -34,7 +34,7 @@ def show_fits(model: Model, most: int = SHOWN) -> None:
 
 
 def show_targets(facts: Mapping[str, Mapping[str, Any]], columns: tuple[str, ...], most: int = SHOWN) -> None:
-    """These figures of the first few, if there are any."""
+    """Print a table of these figures for the first `most` targets, if there are any."""
     if not facts:
         return
     say()

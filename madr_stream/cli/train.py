@@ -60,7 +60,7 @@ def save_and_report(
     holdout: dict[str, Any] | None = None,
     **more: Any,
 ) -> None:
-    """`started` is a reading of `time.perf_counter`, and `more` joins the JSON object."""
+    """Save the model and print its summary. `started` is from `time.perf_counter`; `more` joins the JSON."""
     save_model(model, arguments.output, dataset.files)
     seconds = time.perf_counter() - started
     if model.summary.converged is False:

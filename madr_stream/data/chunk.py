@@ -177,7 +177,7 @@ def densified(matrix: Any) -> Array:
 
 
 def in_all(flags: Array) -> Array:
-    """For each row, whether all its targets are flagged."""
+    """For each row, whether the flags of all its targets are set."""
     return flags if flags.ndim == 1 else np.asarray(flags.all(axis=1))
 
 

@@ -2,11 +2,9 @@
 
 import copy
 import sys
-import threading
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -16,6 +14,8 @@ from ..system.resources import MB, Resources
 from ..system.threads import in_order, in_turn
 from .chunk import Chunk
 from .columns.matching import drop_option
+from .columns.positions import column_names
+from .findings import Findings
 from .source import ReadOptions, Schema, Source, listing
 from .storage.spool import Spool
 from .validation import checked, require_finite
@@ -35,15 +35,6 @@ class Span(NamedTuple):
     stop: int
 
 
-@dataclass
-class Findings:
-    """Of the rows that have been read so far."""
-
-    n_dropped: int = 0
-    missing: Counter[int | str] = field(default_factory=Counter)  # as `Source.count_missing` gives them
-    any_weight: bool = False
-
-
 class Dataset:
     """Rows from one or more sources, with random access from any thread."""
 
@@ -59,8 +50,8 @@ class Dataset:
         self.resources, self.options, self.paths = resources, options, tuple(paths)
         self.files = self.paths  # and those that they link to: no output may replace one
         self.watched: list[WatchedFile] = []  # the paths as they were opened, for `files.reopen`
-        self._readers = [source for source in sources if source.n_rows]
-        self._filled = tuple(self._readers)
+        self._filled = tuple(source for source in sources if source.n_rows)
+        self._readers = list(self._filled)  # `reuse` may replace these with decoded copies
         if not self._filled:
             raise DataError(f"{self.name} has no rows")
         self.schema = self._filled[0].schema
@@ -85,8 +76,6 @@ class Dataset:
             for source in self._filled
         )
         self.found = Findings()  # views share them
-        self._seen, self._sound = _Ranges(), _Ranges()
-        self._lock = threading.Lock()
 
     def __enter__(self) -> "Dataset":
         return self
@@ -117,11 +106,12 @@ class Dataset:
         chunk.start = span.start
         if not self._use_target:
             chunk.y = chunk.weights = None
-        with self._lock:
-            if self._sound.covers(span):
-                return chunk
+        if self.found.are_sound(*span):
+            return chunk
         repaired = checked(chunk, self._filled[number], start, self._drop_missing)
-        self._record(span, chunk, repaired, self._filled[number], start)
+        self.found.record(chunk, repaired, self._filled[number], start)
+        if self.found.are_seen(0, self.n_rows):
+            self._require_weight()
         return repaired
 
     def chunks(self, max_bytes: int | None = None, threads: int = 1) -> Iterator[Chunk]:
@@ -146,7 +136,7 @@ class Dataset:
         return view
 
     def compact(self, effects: bool = False) -> Self:
-        """With a few dense features for each category and time, as `Encoder.compact` describes."""
+        """A view with a few dense features for each category and time: see `Encoder.compact`."""
         if self.schema.encoder is None:
             return self
         from .encoding.expansion import TermExpansion
@@ -158,11 +148,21 @@ class Dataset:
         """The same table under a model's encoder, or under a new one. It ends when this data set does."""
         from .encoding.decision import encoded
 
+        sources = encoded(self.raw_sources(), self.options, self.resources, model, training=training)
+        return self.with_sources(sources, self.resources)
+
+    def raw_sources(self) -> list[Source]:
+        """Copies of the sources from before any encoder. Closing them closes nothing."""
         raw = [copy.copy(getattr(each, "raw", each)) for each in self.sources]
         for each in raw:
             each.on_close = None
-        sources = encoded(raw, self.options, self.resources, model, training=training)
-        dataset = Dataset(sources, self.resources, self.options, self.paths)
+        return raw
+
+    def with_sources(
+        self, sources: Sequence[Source], resources: Resources, use_target: bool = True
+    ) -> "Dataset":
+        """A data set of the same files and options, whose rows come from these sources."""
+        dataset = Dataset(sources, resources, self.options, self.paths, use_target)
         dataset.files = self.files
         return dataset
 
@@ -225,7 +225,7 @@ class Dataset:
 
     @property
     def n_dropped(self) -> int:
-        """Among the rows read so far."""
+        """The rows dropped for missing values, among those read so far."""
         return self.found.n_dropped
 
     @property
@@ -278,6 +278,7 @@ class Dataset:
         return self.sources[0].name + (f" (and {more} more)" if more else "")
 
     def _find(self, span: Span) -> tuple[int, int, int]:
+        """The number of a span's source, and the span's start and stop within that source."""
         self.require_open()
         number = bisect_right(self._starts, span.start) - 1
         start, stop = span.start - self._starts[number], span.stop - self._starts[number]
@@ -290,33 +291,14 @@ class Dataset:
             return f"the {column}"
         if self.schema.encoder:
             return repr(self.schema.encoder.columns[column].name)
-        names = self.schema.feature_names
-        if names:
-            return repr(names[column])
-        if roles := self.schema.column_roles:
-            return f"column{roles.index(column) + 1}"
-        if self.schema.sep:
-            return f"column{column + 1}"
-        return f"feature {column + (self.schema.zero_based is False)}"
-
-    def _record(self, span: Span, as_read: Chunk, chunk: Chunk, source: Source, origin: int) -> None:
-        any_weight = self.found.any_weight or chunk.weights is None or bool(chunk.weights.any())
-        with self._lock:
-            self.found.any_weight |= any_weight
-            for start, stop in self._seen.add(span):
-                if chunk.dropped is not None:
-                    first, last = start - span.start, stop - span.start
-                    self.found.n_dropped += int(chunk.dropped[first:last].sum())
-                    self.found.missing.update(
-                        source.count_missing(as_read.slice(first, last), origin + first)
-                    )
-            if self._seen.covers(Span(0, self.n_rows)):
-                self._require_weight()
-            if chunk is as_read:
-                self._sound.add(span)
+        if self.schema.feature_names:
+            return repr(self.schema.feature_names[column])
+        if self.schema.column_roles or self.schema.sep:
+            return column_names(self.schema)[column]
+        return f"feature {self.schema.label(column)}"
 
     def _require_weight(self) -> None:
-        """Called once all rows have been read."""
+        """Refuse data in which no row has a weight. Call it once all rows have been read."""
         if self.has_target and not self.found.any_weight:
             if self.found.n_dropped == self.n_rows:
                 names = self.schema.raw_columns().feature_names or ()
@@ -348,29 +330,13 @@ def common_target_count(sources: Sequence[Source]) -> int:
 
 
 def spooled(source: Source, resources: Resources, in_memory: bool = False) -> Source:
+    """A copy of a source that is quick to read again: in a temporary file, or in memory if there is room."""
+
     def keep(read: tuple[Chunk, tuple[int, int]]) -> None:
         spool.append(read[0])
         source.release(*read[1])
 
     with Spool(resources.room if in_memory else 0) as spool:
-        runs = list(pairwise(source.cuts(min(4 * MB, resources.chunk_bytes), sys.maxsize)))
+        runs = source.runs(min(4 * MB, resources.chunk_bytes))
         in_turn(lambda run: (source.read(*run), run), keep, runs, resources.threads)
         return spool.finish(source.name, source.schema)
-
-
-class _Ranges:
-    """A set of row numbers, as the sorted ends of its runs."""
-
-    def __init__(self) -> None:
-        self._ends: list[int] = []
-
-    def covers(self, span: Span) -> bool:
-        after = bisect_right(self._ends, span.start)
-        return after % 2 == 1 and span.stop <= self._ends[after]
-
-    def add(self, span: Span) -> list[tuple[int, int]]:
-        """Add these rows, and return the runs of them that are new."""
-        low, high = bisect_left(self._ends, span.start), bisect_right(self._ends, span.stop)
-        edges = [span.start, *self._ends[low:high], span.stop]
-        self._ends[low:high] = [span.start][low % 2 :] + [span.stop][high % 2 :]
-        return list(pairwise(edges))[low % 2 :: 2]

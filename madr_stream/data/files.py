@@ -54,8 +54,9 @@ def open_files(
         formats = [file_format(path, options, schema) for path in inputs]
         store = Store.within(resources)
         sources, linked = open_sources(inputs, formats, options, each, schema, need_target, stack, store)
-        downloads.callback(sources[0].on_close or bool)
-        sources[0].on_close = downloads.close
+        if sources[0].on_close:
+            downloads.callback(sources[0].on_close)
+        sources[0].on_close = downloads.close  # the local copies last until the data set is closed
         attach_vectors(sources, options, 0, sum(source.n_rows for source in sources))
         common = schema.raw if schema else with_labels(sources[0].name, common_schema(sources), options)
         sources = [
@@ -74,7 +75,7 @@ def open_files(
 
 
 def reopen(dataset: Dataset, resources: Resources, schema: Schema, need_target: bool) -> Dataset:
-    """The same files, read as a model's schema asks. Decoded rows outlive their file, but this needs it."""
+    """The same files, read as a model's schema asks. They must still be in place, and unchanged."""
     for file in dataset.watched:
         file.require_unchanged(by_name=True)
     return open_files(dataset.paths, dataset.options, resources, schema, need_target)
@@ -125,7 +126,7 @@ def require_effect(options: ReadOptions, formats: list[str], dataset: Dataset) -
 
 
 def vector_files(options: ReadOptions) -> dict[str, Any]:
-    """A target or weights in a .npy file of their own, which run through all the data files."""
+    """The paths, by role, of any target or weights in a .npy file that runs through all the data files."""
     given = {role: getattr(options, role) for role in ("target", "weights")}
     paths = {role: located(name) for role, name in given.items() if isinstance(name, str)}
     files = {role: path for role, path in paths.items() if path.lower().endswith(".npy")}
@@ -200,7 +201,7 @@ def open_sources(
 
 
 def for_later_files(options: ReadOptions, found: Schema) -> ReadOptions:
-    """Later files have the same target as one with named columns, wherever that column stands in them."""
+    """The options for the files after one with named columns: they take its target by name."""
     return replace(options, target=found.target) if found.feature_names and not options.target else options
 
 

@@ -1,11 +1,10 @@
-"""From whatever the user passes to a data set."""
+"""Making a data set of whatever the user passes."""
 
-import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
@@ -133,7 +132,7 @@ def open_dataset(
 def read_options(
     features: Any = None, target: Any = None, weights: Any = None, drop: Any = (), **others: Any
 ) -> tuple[ReadOptions, Any, Any]:
-    """From the arguments of `open_dataset`: the options, and the target and weights if they are arrays."""
+    """The arguments of `open_dataset` as options, and the target and the weights if they are arrays."""
 
     def is_label(thing: Any) -> bool:
         return isinstance(thing, str | os.PathLike | Integral)
@@ -203,7 +202,7 @@ def is_stream(X: Any) -> bool:
 
 
 def as_paths(X: Any) -> tuple[Any, Any]:
-    """The paths, if X is one or any iterable of them, and else None and X with nothing used up."""
+    """(paths, None) if X is a path or an iterable of them, and else (None, X), with no item consumed."""
     if is_paths(X):
         return X, None
     if is_query(X):
@@ -240,7 +239,7 @@ def _open_objects(
     model: Schema | None,
     need_target: bool,
 ) -> Dataset:
-    """Anything but files. Chunks and Dask's blocks are read once, into a spool."""
+    """A data set of anything but files. Chunks and Dask's blocks are read once, into a spool."""
     if is_stream(X):
         require_own_target(y, weights)
         chunks = _chunks(X, need_target, use_target=need_target or model is None)
@@ -285,12 +284,12 @@ def _spooled(
     model: Schema | None,
     check: bool,
 ) -> Source | None:
-    """None if there are no rows. With `check`, errors name the chunk, and not a row of the whole."""
+    """The chunks as one source, or None if they have no rows. With `check`, errors name the chunk."""
     first: Source | None = None
     store, parts, is_table = Store.within(resources), list[RawTable](), False
 
     def add_spooled() -> None:
-        """From the first raw chunk on, all are raw."""
+        """At the first chunk that needs an encoder, make a raw table of the rows spooled so far."""
         if first and spool.n_rows and not parts:
             parts.append(as_raw(spool.finish("the chunks", first.schema), store, resources))
 
@@ -308,7 +307,7 @@ def _spooled(
                 add_spooled()
                 parts += [detached(as_raw(source, store, resources))] if source.n_rows else []
                 continue
-            for start, stop in pairwise(source.cuts(resources.chunk_bytes, source.n_rows or 1)):
+            for start, stop in source.runs(resources.chunk_bytes):
                 chunk = source.read(start, stop)
                 if check:
                     chunk = checked(chunk, source, start)
@@ -366,11 +365,9 @@ def _adapted(
         dataset.require_features()
         return nullcontext(dataset)
     dataset.require_open()
-    raw = [copy.copy(getattr(each, "raw", each)) for each in dataset.sources]
+    raw = dataset.raw_sources()
     for each in raw:
-        each.has_gaps, each.on_close = None, None  # the model may have another rule
+        each.has_gaps = None  # the model may have another rule
     raw = [for_model(each, schema) if each.n_rows else each for each in raw]
     sources = encoded(raw, dataset.options, resources, schema)
-    adapted = Dataset(sources, resources, dataset.options, dataset.paths, use_target=need_target)
-    adapted.files = dataset.files
-    return nullcontext(adapted)
+    return nullcontext(dataset.with_sources(sources, resources, need_target))

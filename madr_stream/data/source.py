@@ -1,13 +1,17 @@
 """What every format provides, and how it is told what to read."""
 
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from ..errors import ParameterError
+from ..system.resources import Resources
+from ..system.threads import Result, in_order
 from .chunk import Array, Chunk
 from .encoding.encoder import CATEGORY, Encoder
 from .raw.spellings import Spellings
@@ -46,7 +50,7 @@ class Schema:
     fills: tuple[float, ...] | None = field(default=None, compare=False)
     encoder: Encoder | None = None
     named_columns: bool = True  # whether the encoder's columns had names of their own
-    targets: tuple[str, ...] = ()  # the names of several, if they have any
+    targets: tuple[str, ...] = ()  # the targets' names, if there are several and they have any
 
     @property
     def raw(self) -> "Schema":
@@ -75,12 +79,12 @@ class Schema:
         return replace(self, n_features=len(names), feature_names=names, encoder=encoder, named_columns=named)
 
     def with_targets(self, columns: Sequence[str]) -> "Schema":
-        """With these columns, which may be none, for the target."""
+        """The schema with these columns, which may be none, as its targets."""
         several = tuple(columns) if len(columns) > 1 else ()
         return replace(self, target=",".join(columns) if columns else None, targets=several)
 
     def label(self, feature: int) -> str | int:
-        """Its name, or else its index, as LIBSVM text wrote it or from 0."""
+        """A feature's name, or else its index: as LIBSVM text wrote it, or from 0."""
         names = self.feature_names
         return names[feature] if names else int(feature) + (self.zero_based is False)
 
@@ -102,7 +106,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The user's say in how files are read. None leaves a choice to the reader."""
+    """The user's options for reading. None leaves a choice to the reader."""
 
     features: str | tuple[str, ...] | None = None  # an HDF5 dataset, or columns
     target: str | tuple[str, ...] | None = None  # columns, HDF5 datasets, or a .npy file
@@ -118,7 +122,7 @@ class ReadOptions:
     missing_values: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()  # columns of any role or none, for `Dataset.side`
     groups: str | None = None  # a column by which rows are split. It is a feature only if it is named as one
-    time: str | None = None  # the same, and a feature like any other
+    time: str | None = None  # a column by which rows are split in time. It stays a feature
     partitions: tuple[str, ...] = ()  # set by `with_partitions`, not by the user
 
     def __post_init__(self) -> None:
@@ -162,12 +166,12 @@ class Source(ABC):
     schema: Schema
     n_rows: int
     n_values: int
-    nbytes: int  # of all its chunks, as read
+    nbytes: int  # the size of all its chunks, as read
     sparse: bool
     has_target: bool
     has_weights: bool
     n_targets: int = 1
-    target_size: int = 8  # bytes: several may be float32
+    target_size: int = 8  # bytes in each target value; several targets may be float32
     layout: str = "array"  # for `info`: what the file is
     access: str = "in memory"  # for `info`: how it is read
     slow: bool = False  # worth decoding into a spool before many passes
@@ -184,12 +188,12 @@ class Source(ABC):
     is_raw: bool = False  # it gives no chunks until it is encoded
     fault: Exception | None = None  # why no encoder could be learned, though a model's may apply
     has_gaps: bool | None = None  # NaN among the features; None if that is not known
-    lacks_targets: bool = False  # in some rows. Those that lack all are dropped
+    lacks_targets: bool = False  # some rows lack a target. Those that lack all are dropped
     drops_rows: bool = False  # its chunks may come with dropped rows
-    filled: Mapping[str, int] = {}  # cells, by column
+    filled: Mapping[str, int] = {}  # the gaps that are filled, by column
     new_levels: Mapping[str, int] = {}  # cells with a level that has no feature of its own, by column
-    spellings: Spellings | None = None  # of a text table
-    side_schema: Any = None  # Arrow's, of the columns that `side` gives
+    spellings: Spellings | None = None  # reads a text table's columns again, as text
+    side_schema: Any = None  # the Arrow schema of `side`
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Chunk:
@@ -198,6 +202,21 @@ class Source(ABC):
     @abstractmethod
     def cuts(self, max_bytes: int, max_rows: int) -> list[int]:
         """Rising row numbers from 0 to `n_rows`. Only a single row may exceed `max_bytes`."""
+
+    def runs(self, max_bytes: int) -> list[tuple[int, int]]:
+        """The start and the stop of each run of rows between the `cuts`."""
+        return list(pairwise(self.cuts(max_bytes, sys.maxsize)))
+
+    def scan(self, function: Callable[[int, int], Result], resources: Resources) -> Iterator[Result]:
+        """function(start, stop) for each run of rows, on threads and in order. Each run is then released."""
+
+        def visit(run: tuple[int, int]) -> Result:
+            result = function(*run)
+            self.release(*run)
+            return result
+
+        runs = self.runs(resources.chunk_bytes)
+        return in_order(visit, runs, resources.threads if len(runs) > 1 else 1)
 
     def cells(self, start: int, stop: int) -> tuple[list[Array], list[Array]]:
         """The features and the target of these rows, in whatever arrays are quickest to get."""
@@ -227,7 +246,11 @@ class Source(ABC):
 
     def locate(self, row: int) -> str:
         """A row's place, for an error message."""
-        return f"{self.name}, row {row} (counting from 0)"
+        return row_place(self.name, row)
+
+
+def row_place(name: str, row: int) -> str:
+    return f"{name}, row {row} (counting from 0)"
 
 
 def listing(names: Any, most: int = 12, show: Callable[[Any], str] = repr) -> str:

@@ -34,7 +34,7 @@ class _SingleThreaded:
 
 @cache
 def _libraries(with_scipy: bool) -> ThreadpoolController:
-    """Finding them is slow. SciPy brings a BLAS of its own."""
+    """The loaded BLAS libraries. `with_scipy` is the cache's key, since importing SciPy adds one."""
     return ThreadpoolController()
 
 

@@ -45,7 +45,7 @@ def cpu_quota(root: Path) -> float:
 
 @cache
 def machine_memory(root: Path) -> int:
-    """Its bytes, or those of the container."""
+    """The machine's memory in bytes, or the container's limit if that is lower."""
     total = os.sysconf("SC_PHYS_PAGES") * PAGE
     with suppress(OSError, ValueError):
         return min(total, int((root / "sys/fs/cgroup/memory.max").read_text()))
@@ -53,7 +53,7 @@ def machine_memory(root: Path) -> int:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps freed blocks in a pool for each thread, where no other thread can use them."""
+    """Trim the heap: glibc keeps freed blocks in per-thread arenas, where no other thread can use them."""
     import ctypes
 
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
@@ -66,7 +66,7 @@ def private_memory(size: int) -> mmap.mmap:
 
 
 def enlarged(memory: mmap.mmap, size: int, largest: int) -> mmap.mmap:
-    """Private memory with the same start. Where that takes a copy, it gets its `largest` size at once."""
+    """Grow private memory, keeping its contents. If that takes a copy, it grows to `largest` at once."""
     try:
         memory.resize(size)
     except (AttributeError, SystemError):  # there is no mremap
@@ -77,7 +77,7 @@ def enlarged(memory: mmap.mmap, size: int, largest: int) -> mmap.mmap:
 
 
 def mapped(descriptor: int, writable: bool = False) -> mmap.mmap:
-    """All of a file. What is written goes to it."""
+    """A shared mapping of a whole file."""
     return mmap.mmap(descriptor, 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
 
 
@@ -92,7 +92,7 @@ def _advise(mapping: mmap.mmap, advice: str) -> None:
 
 
 def read_at(descriptor: int, size: int, offset: int) -> bytes:
-    """Fewer bytes if the file ends. Like the next two, it leaves the position alone, so threads may share."""
+    """Up to `size` bytes. This and the next two ignore the file's position, so threads may share it."""
     return os.pread(descriptor, size, offset)
 
 

@@ -24,7 +24,7 @@ _NUMBERS = itertools.count()
 
 @cache
 def _waiting() -> "SimpleQueue[Callable[[], None]]":
-    """Requests, for threads that are daemons so that a stalled server cannot hold up Ctrl-C."""
+    """The queue of requests. Its threads are daemons, so that a stalled server cannot hold up Ctrl-C."""
     queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def serve() -> None:
@@ -52,7 +52,7 @@ def _submit(request: Callable[..., Any], *arguments: Any) -> Future[Any]:
 
 
 class Download:
-    """It begins at once. `memory` bounds the ranges that are in flight."""
+    """One file's download, which begins at once. `memory` bounds the ranges that are in flight."""
 
     def __init__(self, url: Url, memory: int):
         self.cancelled, self._remote = False, connect(url)
@@ -64,12 +64,12 @@ class Download:
         COPIES[os.path.join(folder.path, os.path.basename(self._path))] = self._path
         with scratch_space():
             open(self._path, "xb").close()
-        self._begun: Any = None  # stays so if there is no such file
+        self._first: Any = None  # the first range; it stays None if there is no such file
         self._pending: Future[Any] | None = _submit(self._begin, url)
 
     @classmethod
     def of(cls, url: Url, memory: int) -> "Download":
-        """The one that the URL's session has, or a new one."""
+        """The download that the URL's session already has, or a new one."""
         with url.session.lock:
             download: Download | None = url.session.downloads.get(url.path)
             if download is None or download.cancelled:
@@ -77,34 +77,34 @@ class Download:
             return download
 
     def result(self, url: Url) -> LocalCopy:
-        """Wait for all of it."""
+        """Wait for the whole file, and give its local copy."""
         if pending := self._pending:
             try:
                 for other in (others := pending.result()):
                     other.result()
                 if others:
-                    attempt(url, partial(self._remote.finish, url, self._begun))
+                    attempt(url, partial(self._remote.finish, url, self._first))
             except BaseException:
                 self.cancelled = True
                 with url.session.lock:  # its errors refer to the session, and would keep the copies alive
                     url.session.downloads.pop(url.path, None)
                 raise
-            self._pending = None  # a store may have a million
-        if self._begun is None:
+            self._pending = None  # free the futures: a store may have a million downloads
+        if self._first is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(url))
         return self._path
 
     def _begin(self, url: Url) -> list[Future[None]]:
         """Fetch the first range, and ask for the others."""
         try:
-            begun = self._begun = self._receive(
+            first = self._first = self._receive(
                 url, partial(self._remote.begin, url, self._length), os.O_TRUNC
             )
         except FileNotFoundError:
             return []
         parts = (
-            partial(self._remote.fetch, url, start, min(begun.size, start + self._length), begun)
-            for start in range(begun.received, begun.size, self._length)
+            partial(self._remote.fetch, url, start, min(first.size, start + self._length), first)
+            for start in range(first.received, first.size, self._length)
         )
         return [_submit(self._receive, url, part) for part in parts]
 

@@ -75,7 +75,7 @@ def _is_same(output: str, other: Path) -> bool:
 
 
 def _uploaded(url: Url) -> Iterator[str]:
-    """An object store shows an object only once all of it has arrived."""
+    """Write to a local file, then upload it. An object store shows an object only once it is whole."""
     from .remote import connect
 
     remote, folder = connect(url), ScratchFolder()

@@ -31,7 +31,7 @@ class Resources:
         return resources
 
     def with_room(self) -> "Resources":
-        """For data that is opened for one job, and so may take that job's share of the memory."""
+        """These resources, with decoded rows allowed in memory. It is for data that is opened for one job."""
         return replace(self, room=int(self.data_bytes))
 
     @property

@@ -15,7 +15,7 @@ _NO_LOCKS = (errno.ENOLCK, *UNSUPPORTED)
 
 
 class ScratchFolder:
-    """For temporary files that need names. Only its owner can read it, and it goes with this object."""
+    """A private folder for temporary files that need names. It is deleted with this object."""
 
     def __init__(self) -> None:
         exits, place = ExitStack(), os.path.join(tempfile.gettempdir(), "madr-stream")

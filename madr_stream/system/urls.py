@@ -120,7 +120,7 @@ class LocalCopy(str):
     """The path of a URL's download. It prints as the URL."""
 
     url: str
-    folder: object  # which lasts as long as its files are referred to
+    folder: object  # keeps the scratch folder alive
 
     def __str__(self) -> str:
         return self.url
@@ -180,7 +180,7 @@ def shown(path: str) -> str:
 
 
 def unescaped(path: str) -> str:
-    """With the names that the folders and the file have where they are kept."""
+    """The path, with a web URL's percent escapes decoded."""
     return unquote(text) if (text := str(path)).lower().startswith(_WEB) else text
 
 

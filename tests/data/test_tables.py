@@ -15,6 +15,8 @@ from madr_stream.data import ReadOptions, Schema, open_files
 from madr_stream.data.encoding.decision import encoded
 from madr_stream.data.formats.detection import file_format
 from madr_stream.data.formats.tables import open_table
+from madr_stream.data.raw.store import Store
+from madr_stream.data.raw.table import complete
 from madr_stream.errors import BudgetError, DataError
 from madr_stream.system.resources import MB, Resources
 
@@ -33,7 +35,9 @@ def read(tmp_path):
             content(path)
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        source = open_table(str(path), file_format(str(path)), ReadOptions(**options), model, resources, True)
+        kind, store = file_format(str(path)), Store.within(resources)
+        source = open_table(str(path), kind, ReadOptions(**options), model, resources, True, store)
+        complete([source], resources.threads)
         if source.is_raw:  # a word among numbers is judged with all of its column
             (source,) = encoded([source], ReadOptions(**options), resources, model)
         rows = source.read(0, source.n_rows)

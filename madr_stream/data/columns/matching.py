@@ -102,7 +102,7 @@ def split_names(values: str | Iterable[str] | None, known: Container[str]) -> tu
 def _pieces(text: str, known: Container[str]) -> list[str]:
     if text in known:
         return [text]
-    # An error will name what is unknown, and the pieces of a URL could not be told for secrets then.
+    # Unknown names will be printed, and a URL must be redacted before it is split at its commas.
     return (text if all(piece in known for piece in text.split(",")) else redacted(text)).split(",")
 
 
@@ -128,7 +128,8 @@ def target_order(
 ) -> list[int] | None:
     """Where each expected target is among those found, or None if they go by position.
 
-    They do if a side has no names. If they share none, the user must have `listed` them, or we made them up.
+    They go by position if either side has no names. If the sides share no name, that is allowed only
+    if the user has `listed` the targets, or if the names were generated.
     """
     if tuple(found) == tuple(expected) or not (found and expected):
         return None
@@ -148,10 +149,8 @@ def require_same_targets(
     name: str, found: Schema, other: str, expected: Schema, listed: bool = False
 ) -> None:
     with suppress(DataError):
-        if target_order(name, found.targets, expected.targets, listed) in (
-            None,
-            [*range(len(found.targets))],
-        ):
+        order = target_order(name, found.targets, expected.targets, listed)
+        if order is None or order == list(range(len(found.targets))):
             return
     raise DataError(
         f"{name} has the targets {listing(found.targets)}, but {other} has {listing(expected.targets)}; "
@@ -182,7 +181,7 @@ def name_option(option: str, names: Sequence[str]) -> str:
 
 
 def cell_remedy(cell: str, name: str, may_change: bool) -> str:
-    """For a cell that is unlike its column. Only in training `may_change` what the column is."""
+    """The remedy for a cell that is unlike its column. In training, the column's kind `may_change` too."""
     remedy = f"correct it, or mark it as a gap with {name_option('missing-values', [cell])}"
     if "," in cell:  # which would make two codes of it
         remedy = "correct it, with no unit or thousands separator in a number, or empty the cell"

@@ -27,9 +27,8 @@ def column_names(schema: Schema) -> Sequence[str]:
     if roles := schema.column_roles:
         return [numbered(roles.index(j)) for j in range(schema.n_features)]
     if schema.sep:
-        return [name for name in map(numbered, range(schema.n_features + 1)) if name != schema.target][
-            : schema.n_features
-        ]
+        names = [name for name in map(numbered, range(schema.n_features + 1)) if name != schema.target]
+        return names[: schema.n_features]
     return list(map(str, range(schema.n_features)))
 
 
@@ -89,6 +88,7 @@ def require_trailing_separator(name: str, width: int, features: list[int], model
 
 
 def _as_in_training(columns: list[int], roles: Sequence[int | str]) -> Positions | None:
+    """The training data's layout, if it fits: whole, without the target, or without target and weights."""
     for absent in ((), ("target",), ("target", "weights")):
         present = [role for role in roles if role not in absent]
         if len(present) == len(columns):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...errors import DataError
 from ..source import ReadOptions, Schema, listing
@@ -29,6 +29,12 @@ class Roles(NamedTuple):
 def is_index_name(name: str) -> bool:
     """Whether pandas or Dask made up this name for a frame's index."""
     return bool(_INDEX_NAME.fullmatch(name))
+
+
+def index_columns(names: Sequence[str], pandas_metadata: Mapping[str, Any] | None) -> list[int]:
+    """The columns of an Arrow table that were a frame's index."""
+    index = (pandas_metadata or {}).get("index_columns", [])
+    return [j for j, name in enumerate(names) if name in index or is_index_name(name)]
 
 
 def choose_roles(

@@ -101,7 +101,7 @@ def conformed(source: Source, schema: Schema) -> Source:
 
 
 def common_schema(sources: list[Source]) -> Schema:
-    """The schema of several files as one data set. Those without rows have no say."""
+    """The schema of several files as one data set. Those without rows are ignored."""
     sources = [source for source in sources if source.n_rows] or sources[:1]
     first = sources[0]
     schemas = [source.schema for source in sources]

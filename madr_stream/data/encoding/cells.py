@@ -18,12 +18,13 @@ from ..raw.table import RawTable
 from .encoder import CATEGORY, FIRST_LEVEL, GAP, LIST, NUMBER, OTHER, TIME, Column
 
 TEXT_THREADS = 8  # at most, for columns of many words; more would each have too little memory
-_FEW_ROWS = 2000  # do not repay threads
+_FEW_ROWS = 2000  # fewer are not worth threads
+_KINDS = {NUMBERS: NUMBER, TIMES: TIME, LISTS: LIST}  # of the pieces that need no parsing
 _HOLDS = {NUMBER: "numbers", CATEGORY: "categories", TIME: "dates or times", LIST: "lists"}
 
 
 class Cells(NamedTuple):
-    """A piece, and where it is."""
+    """A piece of a column, with its table and its first row."""
 
     table: RawTable
     start: int
@@ -51,7 +52,7 @@ class Batch(NamedTuple):
         return counts
 
     def spread(self, values: Array) -> Iterator[tuple[Cells, Array]]:
-        """From a value for each word to one for each cell."""
+        """Turn a value for each word into one for each cell, piece by piece."""
         return ((cells, values[places].take(_codes(cells))) for cells, places in self.members)
 
     def refuse(self, bad: Array, cause: Callable[[str], str]) -> None:
@@ -76,7 +77,10 @@ def cells_of(table: RawTable, pieces: Sequence[Piece]) -> Iterator[Cells]:
 def for_each_column(
     function: Callable[[int, list[Cells], int], Any], columns: Sequence[list[Cells]], resources: Resources
 ) -> list[Any]:
-    """function(number, cells, limit), on threads. To examine `limit` bytes of text takes ten times that."""
+    """function(number, cells, limit) for each column, on threads.
+
+    `limit` is the bytes of text to examine at a time, which takes ten times as much memory.
+    """
     threads = resources.threads if sum(cells.piece.n_rows for cells in columns[0]) > _FEW_ROWS else 1
     limit = min(8 * MB, resources.memory // (64 * min(threads, TEXT_THREADS)))
     results: dict[int, Any] = {}
@@ -96,7 +100,7 @@ def batched(column: Sequence[Cells], limit: int) -> Iterator[Batch | Cells]:
     size = 0
     for cells in column:
         words = cells.piece.words
-        alike = not waiting or _manner(cells) == _manner(waiting[0])
+        alike = not waiting or _text_format(cells) == _text_format(waiting[0])
         if waiting and (not words or not alike or size + words[1] > limit or _all_differ(waiting[-1].piece)):
             yield _batch(waiting)
             waiting, size = [], 0
@@ -110,11 +114,11 @@ def batched(column: Sequence[Cells], limit: int) -> Iterator[Batch | Cells]:
 
 
 def _all_differ(piece: Piece) -> bool:
-    """Or nearly all, as with times and identifiers. To look for these words in other pieces would not pay."""
+    """Whether nearly all cells differ, as identifiers do. Such a piece gains nothing from a batch."""
     return piece.n_rows > _FEW_ROWS and int(piece.values().max()) > 0.99 * piece.n_rows
 
 
-def _manner(cells: Cells) -> tuple[str, str]:
+def _text_format(cells: Cells) -> tuple[str, str]:
     return cells.piece.form, cells.table.decimal_point
 
 
@@ -132,7 +136,7 @@ def _batch(members: list[Cells]) -> Batch:
 
 
 def as_text(column: Sequence[Cells], name: str) -> list[Cells]:
-    """With numbers spelled out, for a category that looked like numbers in some of its pieces."""
+    """A category's pieces, with those that were read as numbers turned into text."""
     import pyarrow as pa
 
     from ..raw.arrow import piece_of
@@ -199,11 +203,7 @@ def _typed_values(cells: Cells, spec: Column) -> tuple[Array, bool]:
 
         local = on_clock(values, spec.zone or piece.zone)
         return local, local is values
-    if (piece.form, spec.kind) in (
-        (NUMBERS, NUMBER),
-        (TIMES, TIME),
-        (LISTS, LIST),
-    ) and piece.width == spec.width:
+    if _KINDS.get(piece.form) == spec.kind and piece.width == spec.width:
         return values, True
     if (piece.form, spec.kind) == (LISTS, LIST) and piece.width:
         row = int(np.argmin(np.isnan(values).all(axis=1)))

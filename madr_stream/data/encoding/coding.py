@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from ...system.resources import Resources
-from ...system.threads import in_order
 from ..chunk import Array
 from ..columns.selection import Selected
 from ..raw.pieces import LISTS, NUMBERS, Piece, PieceMatrix
@@ -60,14 +58,9 @@ def coded_column(column: Sequence[Cells], spec: Column, limit: int) -> tuple[lis
 
 
 def _matrix_gaps(matrix: Source, resources: Resources) -> tuple[Array, bool]:
-    def gaps(run: tuple[int, int]) -> Array:
-        counts = np.count_nonzero(np.isnan(matrix.read(*run).values), axis=0)
-        matrix.release(*run)
-        return np.asarray(counts)
+    def gaps(start: int, stop: int) -> Array:
+        return np.isnan(matrix.read(start, stop).values).sum(axis=0)
 
     counts = np.zeros((matrix.schema.n_features, 2), np.int64)
-    for each in in_order(
-        gaps, pairwise(matrix.cuts(resources.chunk_bytes, matrix.n_rows)), resources.threads
-    ):
-        counts[:, 0] += each
+    counts[:, 0] = sum(matrix.scan(gaps, resources))
     return counts, matrix.read(0, 1).values.dtype == FLOAT32

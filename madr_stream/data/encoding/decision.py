@@ -1,19 +1,16 @@
 """Which data gets an encoder, and what a gap in it means. Numbers without gaps are read as they are."""
 
 import copy
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...errors import DataError, ParameterError, TooLittleToLearn, UnfamiliarDataWarning
 from ...system.resources import Resources
-from ...system.threads import in_order
 from ..chunk import Array
 from ..columns.positions import column_names
 from ..columns.roles import with_labels
@@ -24,7 +21,7 @@ from .encoder import UNUSED, Column, Encoder
 if TYPE_CHECKING:
     from .learning import Survey
 
-Rows = Callable[[Array], Array]  # True for each of these row numbers that belongs
+Rows = Callable[[Array], Array]  # a subset of the rows, as a test of their numbers
 
 FEWEST_JUDGED = 50  # rows
 # By how much a column's share of affected cells must pass that in training, to be refused or to be warned of.
@@ -32,7 +29,7 @@ REFUSED_EXCESS, WARNED_EXCESS = 0.25, 0.1
 
 
 def gap_rule(options: ReadOptions, is_table: bool, model: Schema | None) -> str:
-    """One of "error", "drop" and "fill"."""
+    """What a gap gets: "error", "drop" or "fill"."""
     can_fill = model is None or bool(model.encoder or model.fills)
     if options.missing == "fill" and not can_fill:
         raise ParameterError(
@@ -63,18 +60,17 @@ def examined(source: Source, options: ReadOptions, resources: Resources, model: 
     elif source.sparse:
         raise ParameterError(f"{source.name} is sparse, so its gaps cannot be filled; use --missing drop")
     elif source.has_gaps is None:
-        source.has_gaps, source.lacks_targets = _scanned(source, resources)
+        source.has_gaps, source.lacks_targets = _find_gaps(source, resources)
     return source
 
 
-def _scanned(source: Source, resources: Resources) -> tuple[bool, bool]:
-    def scan(run: tuple[int, int]) -> list[bool]:
-        found = [any(map(has_nan, arrays)) for arrays in source.cells(*run)]
-        source.release(*run)
-        return found
+def _find_gaps(source: Source, resources: Resources) -> tuple[bool, bool]:
+    """Whether any feature is NaN, and whether any target is."""
 
-    runs = list(pairwise(source.cuts(resources.chunk_bytes, sys.maxsize)))
-    features, target = np.any(list(in_order(scan, runs, min(len(runs), resources.threads))), axis=0)
+    def has_gaps(start: int, stop: int) -> list[bool]:
+        return [any(map(has_nan, arrays)) for arrays in source.cells(start, stop)]
+
+    features, target = np.any(list(source.scan(has_gaps, resources)), axis=0)
     return bool(features), bool(target)
 
 
@@ -83,7 +79,7 @@ def needs_encoder(sources: Sequence[Source], model: Schema | None) -> bool:
 
 
 def encoder_of(model: Schema) -> Encoder:
-    """A model of plain numbers has one that only fills gaps."""
+    """A model's encoder. One of plain numbers gets an encoder that only fills gaps."""
     return model.encoder or Encoder.of_numbers(column_names(model), model.fills or (0.0,) * model.n_features)
 
 
@@ -95,7 +91,7 @@ def settled(
     survey: "Survey",
     more: bool = False,
 ) -> tuple[Schema, Encoder | None]:
-    """For examined sources with the same raw columns: their features' schema, and any encoder to apply."""
+    """The schema of the features of `examined` sources, and any encoder: the model's, or a learned one."""
     first = sources[0]
     if model:
         return model, encoder_of(model) if needs_encoder(sources, model) else None
@@ -109,7 +105,7 @@ def settled(
 
 
 def on_rows(job: Callable[..., Any], rows: Rows | None, first: int = 0) -> Callable[..., Any]:
-    """A survey's job that counts only these rows, of sources that begin at row `first`."""
+    """Restrict a job of a `Survey` to these rows. Its sources begin at row `first`."""
     return job if rows is None else partial(_on_rows, job, rows, first)
 
 
@@ -134,7 +130,7 @@ def applied(
     resources: Resources,
     model: Schema | None,
 ) -> Source:
-    """An examined source under what `settled` gave."""
+    """An `examined` source, with the schema and the encoder from `settled` applied."""
     if not source.n_rows:
         return source
     if encoder is None:
@@ -189,7 +185,7 @@ def require_familiar(dataset: Any, model: Schema) -> None:
 
 
 def warn_of_unfamiliar(dataset: Any, model: Schema) -> None:
-    """For callers that print no report: of gaps where training had none, and of many more than it had."""
+    """Warn of gaps where training had none, and of many more gaps or new levels than it had."""
     found = {
         column.name: f"{column.name!r} is {what} in {round(share * dataset.n_rows):,} rows"
         for column, what, share, usual in reversed(_affected(dataset, model))
@@ -219,7 +215,7 @@ def _affected(dataset: Any, model: Schema) -> list[tuple[Column, str, float, flo
 
 
 def _remedy(column: Column, what: str) -> str:
-    """R writes NA for a gap, which in a category is a level."""
+    """The remedy for an unfamiliar column. A usual cause is R's NA, which in a category is a level."""
     if what == "missing" and "NA" in column.levels:
         return "correct the column, or if NA meant a gap in training, train with --missing-values NA"
     if what != "missing" and column.gap_share > 0.25:

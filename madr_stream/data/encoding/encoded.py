@@ -3,7 +3,6 @@
 import copy
 from collections import Counter
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -119,7 +118,7 @@ class Encoded(Source):
         return empty
 
     def _refuse_gaps(self, resources: Resources) -> None:
-        for start, stop in pairwise(self.cuts(resources.chunk_bytes, self.n_rows)):
+        for start, stop in self.runs(resources.chunk_bytes):
             gaps = self._gaps(coded := self._coded.read(start, stop))
             gaps[self._empty(coded, gaps, start)] = False
             if gaps.any():

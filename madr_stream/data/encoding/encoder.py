@@ -16,7 +16,7 @@ GAP, OTHER, FIRST_LEVEL = 0, 1, 2  # a category's codes. OTHER is any level that
 YEAR = 365.2425 * 86400  # seconds: the unit of a trend
 CYCLES = {"weekday": 7, "month": 12, "hour": 24}
 NUMBERED = CYCLES | {"season": 366}  # the cycles that may be one number. The last is the day of a mean year
-COMPACT_LEVELS = 12  # of a category, in the compact form: so many have an indicator, and so many are shared
+COMPACT_LEVELS = 12  # in the compact form: the levels with their own indicator, and the shared indicators
 _WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
 MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
 _PARTS = {
@@ -46,7 +46,7 @@ class Column:
 
     @property
     def width(self) -> int:
-        """Its values in a coded row."""
+        """How many values it has in a coded row."""
         return len(self.fills) if self.kind == LIST else int(self.kind != UNUSED)
 
     @property
@@ -66,9 +66,7 @@ class Term:
     part: str
     first: int = 0
     count: int = 1
-    values: tuple[
-        float, ...
-    ] = ()  # of an "effect": by code, or by place in `Column.days` and then for other days
+    values: tuple[float, ...] = ()  # of an "effect": by code, or for each of `Column.days` and any other day
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Encoder:
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], fills: Sequence[float]) -> "Encoder":
-        """Each column is a feature as it stands."""
+        """An encoder under which each column is a feature as it stands."""
         columns = tuple(Column(name, NUMBER, (fill,)) for name, fill in zip(names, fills, strict=True))
         return cls(columns, tuple(Term(j, "value") for j in range(len(columns))))
 
@@ -119,7 +117,7 @@ class Encoder:
 
     @cached_property
     def cache(self) -> dict[Any, Any]:
-        """For what other modules derive from this encoder."""
+        """A cache for what other modules derive from this encoder."""
         return {}
 
     @property

@@ -31,7 +31,7 @@ class Expansion(ABC):
         """The features of these rows, which are a C-contiguous matrix of float64."""
 
     def of_parts(self, parts: Sequence[Array], n_rows: int) -> Chunk:
-        """The same, from vectors and matrices of any type that stand side by side, as coded rows are kept."""
+        """The features of coded rows that are given as vectors and matrices, side by side."""
         return self(side_by_side(parts, n_rows))
 
     def facts(self, source: Source, schema: Schema) -> dict[str, Any]:
@@ -118,7 +118,7 @@ def slot_tables(encoder: Encoder) -> tuple[Array, Array, Array]:
 
 
 def _table(column: Column, part: str, terms: list[tuple[Term, int]]) -> tuple[int, Array, Array]:
-    """The first key; and the feature and the value for each key, and then for any other."""
+    """A slot's lookup table: its first key, and each key's feature and value. The last is for other keys."""
     if size := NUMBERED.get(part.removesuffix(" number"), 0) * part.endswith(" number"):
         return 0, np.full(size + 1, terms[0][1], np.int32), np.append(np.arange(size), (size - 1) / 2) + 1
     by_day = part in ("day", "effect", "key") and column.days

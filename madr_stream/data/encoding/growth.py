@@ -17,7 +17,7 @@ from .tallies import Tally, take_tally
 
 
 def grown(encoder: Encoder, dataset: Dataset, resources: Resources) -> Encoder:
-    """`dataset` has been read under `encoder`. A new level or date must be as common as in training."""
+    """Extend the encoder that `dataset` was read with. New levels and dates qualify as in training."""
     tallies = _tallies(encoder, dataset, resources)
     room = max(resources.memory - LEVEL_BYTES * sum(len(each.levels) for each in encoder.columns), 0)
     chosen, filled = chosen_levels(tallies, False, room), dataset.filled

@@ -1,4 +1,4 @@
-"""Whether a column holds numbers, times, lists or categories. All its cells have a say, in any order."""
+"""Whether a column holds numbers, times, lists or categories. All its cells count, in any order."""
 
 import warnings
 from collections import Counter
@@ -24,7 +24,7 @@ MANY_QUANTITIES, FEW_OTHERS = 24, 3
 
 @dataclass
 class Census:
-    """What a column's filled cells are. Those of several parts add up."""
+    """Counts of what a column's filled cells hold. The censuses of its parts add up."""
 
     cells: Counter[str] = field(default_factory=Counter)
     width: int = 0  # of lists
@@ -32,7 +32,7 @@ class Census:
     offsets: dict[tuple[int, int], float] = field(default_factory=dict)  # of text, as for `zone_of`
     orders: Counter[bool] = field(default_factory=Counter)  # dates that can only have the day first, or last
     ambiguous: str | None = None  # a date with two readings
-    unread: str | None = None  # one in a spelling that is not read
+    unread: str | None = None  # a date in a spelling that is not read
     quantities: frozenset[str] = frozenset()  # distinct, until there are too many to matter
     others: frozenset[str] = frozenset()
 
@@ -115,10 +115,9 @@ def _of_text(batch: Batch) -> Census:
     if (twofold := as_day_first & as_month_first & (dates.day_first != dates.month_first)).any():
         census.ambiguous = words[int(twofold.argmax())].as_py()
     zoned = ~np.isnan(dates.offsets) & timed
-    offsets, instants = (
-        dates.offsets[zoned],
-        (np.fmin(dates.day_first, dates.month_first) - dates.offsets)[zoned],
-    )
+    offsets = dates.offsets[zoned]
+    instants = np.fmin(dates.day_first, dates.month_first)[zoned] - offsets
+    # Keep the first instant of each day and offset.
     order = np.argsort(instants)
     for k in order[np.unique((instants // 86400 * 1e6 + offsets)[order], return_index=True)[1]]:
         census.offsets[int(offsets[k]), int(instants[k] // 86400)] = float(instants[k])
@@ -163,7 +162,7 @@ def decided(place: str, name: str, census: Census, categorical: bool) -> Column:
 
 
 def day_first(place: str, name: str, census: Census) -> bool | None:
-    """None if the dates do not depend on it."""
+    """Whether a column's dates have the day before the month. None if no date depends on that."""
     if census.orders.total():
         return census.orders[True] > census.orders[False]
     if census.ambiguous:

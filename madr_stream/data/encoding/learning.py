@@ -3,19 +3,17 @@
 Both add up over parts in any order, so files, chunks and a cluster's shards all give the same encoder.
 """
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import pairwise
 from operator import add
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...errors import TooLittleToLearn
 from ...system.resources import Resources
-from ...system.threads import in_order
 from ..columns.matching import ColumnFinder
 from ..columns.positions import column_names
 from ..raw.pieces import NUMBERS
@@ -29,16 +27,19 @@ from .placeholders import placeholders_among
 from .tallies import Levels, Tally, of_sizes, take_tally, tally_matrix
 
 FEW_SINGLES, LEAST_RECURRENCE = 8, 0.5  # see `_fewest_rows`
-FEWEST_DAY_ROWS, LONGEST_DAYS = 8, 20_000  # for a date's own indicator, and from the middle date
+# A date gets an indicator if it has this many rows, and lies within this many days of the median.
+FEWEST_DAY_ROWS, LONGEST_DAYS = 8, 20_000
 LEVEL_BYTES, LEVEL_BYTES_PER_CHARACTER = 2048, 16  # of `memory`, for a level and all that a fit keeps for it
 FEW_ROWS = 100  # the start of a stream that is shorter does not show which levels are rare
 
 # Calls a function on each group of sources, with the resources of the place where they are.
 Survey = Callable[[Callable[[Sequence[Source], Resources], Any]], Sequence[Any]]
 
+_MATRIX_SIZES: WeakKeyDictionary[Source, tuple[Any, int]] = WeakKeyDictionary()
+
 
 def learn(name: str, schema: Schema, survey: Survey, resources: Resources, more: bool = False) -> Encoder:
-    """`schema` describes the raw columns. With `more`, these rows are only the start of a stream."""
+    """Learn an encoder for the raw columns of `schema`. With `more`, the rows only begin a stream."""
     names, categorical = column_names(schema), set(schema.categorical)
     ColumnFinder(name, names).several(names)  # refuses a repeated name, which prediction could not match
     censuses = _summed(survey(_censuses))
@@ -104,18 +105,14 @@ def level_limit(specs: Sequence[Column], memory: int) -> int:
 def _matrix_sizes(source: Source, resources: Resources) -> tuple[Any, int]:
     """A matrix's tally, and the rows in it. One pass serves both surveys."""
 
-    def sizes(run: tuple[int, int]) -> tuple[Any, int]:
-        chunk = source.read(*run)
+    def sizes(start: int, stop: int) -> tuple[Any, int]:
+        chunk = source.read(start, stop)
         rows = usable(chunk.y, chunk.weights)
-        found = tally_matrix(chunk.values, rows), chunk.n_rows if rows is None else int(rows.sum())
-        source.release(*run)
-        return found
+        return tally_matrix(chunk.values, rows), chunk.n_rows if rows is None else int(rows.sum())
 
-    if "_sizes" not in vars(source):
-        runs = pairwise(source.cuts(resources.chunk_bytes, sys.maxsize))
-        parts = in_order(sizes, runs, resources.threads)
-        vars(source)["_sizes"] = reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), parts)
-    return vars(source)["_sizes"]
+    if source not in _MATRIX_SIZES:
+        _MATRIX_SIZES[source] = reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), source.scan(sizes, resources))
+    return _MATRIX_SIZES[source]
 
 
 def chosen_levels(
@@ -145,7 +142,7 @@ def chosen_levels(
 
 
 def _fewest_rows(levels: Levels) -> int:
-    """For a level to have its own indicator: 1, unless those seen once are many and unlikely to recur.
+    """The fewest rows that give a level its own indicator: 2 if singletons are many and rarely recur.
 
     In as many rows again, such a level is expected 2 n2 / n1 times, where nk levels were seen k times
     (Good, 1953). That is about 1 in the tail of real categories, and 0 for identifiers and typing errors.
@@ -194,10 +191,8 @@ def _learned_time(column: Column, tally: Tally, flag: list[Any]) -> tuple[Column
 
 def common_days(tally: Tally, middle: int) -> tuple[int, ...]:
     """The dates that get an indicator."""
-    first, last = (
-        max(middle - LONGEST_DAYS, -719_161),
-        min(middle + LONGEST_DAYS, 2_932_896),
-    )  # years 1 to 9999
+    # They are named by Python's dates, which run from the year 1 to 9999.
+    first, last = max(middle - LONGEST_DAYS, -719_161), min(middle + LONGEST_DAYS, 2_932_896)
     return tuple(
         sorted(day for day, n in tally.days.items() if n >= FEWEST_DAY_ROWS and first <= day <= last)
     )

@@ -16,7 +16,7 @@ USUAL_DISTANCE, ANY_DISTANCE = (366, 0.1), (3653, 2.0)
 
 
 def placeholders_among(days: Collection[int], zoned: bool = False) -> tuple[int, ...]:
-    """Of a column with these distinct days since 1970, and any usual ones that would be if they occurred.
+    """The placeholders of a column with these distinct days since 1970, usual ones that it lacks included.
 
     Rows are not counted, since most may hold the placeholder. A zone may move it to the next or last day.
     """

@@ -27,7 +27,7 @@ class _Unusual(Exception):
 
 
 class RowReader:
-    """For a model whose columns have names."""
+    """Reads one row, given as a dict, for a model whose columns have names."""
 
     def __init__(self, model: Schema):
         encoder = encoder_of(model)
@@ -46,7 +46,7 @@ class RowReader:
         self._fills = np.array(model.fills or math.nan)
 
     def __call__(self, row: Mapping[Any, Any]) -> Chunk | None:
-        """None if the row needs the general path, which also words any error."""
+        """The row's features, or None if it needs the general path, which also reports any error."""
         try:
             if self._codes and any(self._is_code(row[name]) for name, *_ in self._cells):
                 return None

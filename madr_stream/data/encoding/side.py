@@ -29,7 +29,7 @@ _PERIOD = r"^ *(\d{4})(?:[-/]|[- ]?[MQW])"
 
 
 def group_hashes(dataset: Dataset) -> Iterator[Array]:
-    """In runs of rows. Equal levels get equal numbers, and so do all gaps."""
+    """A hash of each row's group, in runs of rows. Equal levels get equal hashes, and so do all gaps."""
     for cells in _cells(dataset):
         codes, words = coded_words(whole(cells))
         levels = levels_of(words).to_pylist()
@@ -57,7 +57,7 @@ def time_pieces(dataset: Dataset) -> list[Any]:
 
 
 def _numbered(cells: Any) -> Any:
-    """With periods such as 2024-3, 2024Q1 and 2024-W09 as numbers such as 202403."""
+    """Rewrite periods such as 2024-3, 2024Q1 and 2024-W09 as numbers such as 202403."""
     if not is_text(cells.type):
         return cells
     cells = pc.replace_substring_regex(cells, rf"{_PERIOD}(\d) *$", r"\10\2")

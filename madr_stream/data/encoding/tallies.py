@@ -70,22 +70,21 @@ class Tally:
         )
 
     def with_gaps(self, days: Sequence[int]) -> "Tally":
-        """As if the times on these days had been gaps."""
+        """The tally as if the times on these days had been gaps."""
         kept = Counter({day: self.days[day] for day in self.days.keys() - days})
         n_gaps = self.n_gaps + self.days.total() - kept.total()
         return replace(self, n_gaps=n_gaps, days=kept, days_with_hours=self.days_with_hours.difference(days))
 
     def means(self) -> tuple[float, ...]:
-        """Of each element, but for a few values that are far larger than all others, as -999 may be."""
+        """Each element's mean, without a few values that are far larger than all others, as -999 may be."""
         assert self.sizes is not None
         counts, sums = self.sizes[:, :-1, 0], self.sizes[:, :-1, 1]
-        above = np.cumsum(counts[:, :0:-1], axis=1)[:, ::-1]  # in this bin or higher; zeros have no say
+        above = np.cumsum(counts[:, :0:-1], axis=1)[:, ::-1]  # in this bin or higher; zeros are left out
         apart = (counts[:, 1:] == 0) & (above <= MOST_WILD * above[:, :1])
         kept = np.pad(~np.logical_or.accumulate(apart, axis=1), ((0, 0), (1, 0)), constant_values=True)
         means = (sums * kept).sum(axis=1) / np.maximum((counts * kept).sum(axis=1), 1)
-        return tuple(
-            float(f"{mean:.12g}") for mean in np.nan_to_num(means)
-        )  # the sums' order leaves no trace
+        # They are rounded, so that the order of summation does not show.
+        return tuple(float(f"{mean:.12g}") for mean in np.nan_to_num(means))
 
 
 def tally_matrix(values: Array, rows: Array | None) -> Array:
@@ -99,7 +98,7 @@ def of_sizes(sizes: Array, n_rows: int) -> Tally:
 
 
 def take_tally(column: Sequence[Cells], spec: Column, limit: int, level_limit: int) -> Tally:
-    """Of the rows that a fit can use."""
+    """A column's statistics, over the rows that a fit can use."""
     if spec.kind == CATEGORY:
         return _of_levels(as_text(column, spec.name), limit, level_limit)
     total = Tally()
@@ -125,9 +124,8 @@ def _of_levels(column: Sequence[Cells], limit: int, level_limit: int) -> Tally:
         gaps = matches(words, "^$")
         total += Tally(int(counts.sum()), int(counts[gaps].sum()))
         waiting.append(Levels(words, counts * ~gaps, level_limit))
-        if 2 * sum(len(each.counts) for each in waiting[1:]) >= len(
-            waiting[0].counts
-        ):  # so merging is amortised
+        # Merging only at half the size of the running counts keeps its total cost linear.
+        if 2 * sum(len(each.counts) for each in waiting[1:]) >= len(waiting[0].counts):
             waiting = [waiting[0].merged(waiting[1:])]
     return replace(total, levels=waiting[0].merged(waiting[1:])) if waiting else total
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...errors import DataError
 from ..columns.partitions import partition_texts, partition_values
-from ..columns.roles import Roles, choose_roles, with_labels
+from ..columns.roles import Roles, choose_roles, index_columns, with_labels
 from ..raw.arrow_types import is_number, plain_type
 from ..source import ReadOptions, Schema
 from .stream import unchanged
@@ -27,7 +27,7 @@ def arrow_errors(path: str, format: str) -> Iterator[None]:
 
 @contextmanager
 def arrow_file(path: str, format: str) -> Iterator[tuple[BinaryIO, Any]]:
-    """The file as Python holds it, and as Arrow does. It must not change during the block."""
+    """The file, opened both by Python and by Arrow. It must not change during the block."""
     # Python's open gives its errors for a missing file, and a descriptor, which Arrow 17's OSFile lacks.
     with (
         arrow_errors(path, format),
@@ -44,8 +44,7 @@ def arrow_roles(
     """The names and roles of a file's columns and then of its folders', and the values of the latter."""
     partitions = partition_values(path, fields.names)
     names = [*fields.names, *partitions]
-    index = (fields.pandas_metadata or {}).get("index_columns", [])
-    row_labels = [j for j, name in enumerate(names) if name in index]
+    row_labels = index_columns(names, fields.pandas_metadata)
     text = {j for j, kind in enumerate(fields.types) if not is_number(plain_type(kind))}
     text |= {j for j, name in enumerate(names) if isinstance(partitions.get(name), str)}
     roles = choose_roles(path, names, options, model, row_labels, text, n_partitions=len(partitions))

@@ -11,7 +11,7 @@ from ...system.urls import Url
 from ..source import ReadOptions, Schema
 from .stream import HEAD, PACKED, Stream
 
-_SUFFIXES = {
+SUFFIXES = {
     "hdf5": (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".mat", ".nc", ".nc4"),
     "npy": (".npy",),
     "npz": (".npz",),
@@ -75,7 +75,7 @@ def file_format(path: str, options: ReadOptions = _DEFAULTS, model: Schema | Non
 def named_format(path: str) -> str | None:
     """The format that a file's name claims."""
     suffix = _suffix(path)
-    return next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
+    return next((kind for kind, suffixes in SUFFIXES.items() if suffix in suffixes), None)
 
 
 def is_named_store(folder: str) -> bool:

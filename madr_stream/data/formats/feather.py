@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...system.resources import Resources
-from ..raw.batches import from_batches, require_types
+from ..raw.batches import from_batches, typed_builder
 from ..raw.store import Store
 from ..source import ReadOptions, Schema, Source
 from ..storage.spool import Spool
@@ -21,14 +21,14 @@ def read_feather(
     need_target: bool,
     store: Store,
 ) -> Source:
-    """It is read one of its own batches at a time."""
+    """A Feather file as a raw table, read one record batch at a time."""
     with arrow_file(path, "Feather") as (held, file):
         opener = pa.ipc.open_file if held.read(6) == b"ARROW1" else pa.ipc.open_stream
         fields = opener(file).schema
         if not len(fields):
             return Spool().finish(path)
         names, roles, partitions = arrow_roles(path, fields, options, model, need_target)
-        builder = require_types(path, names, roles, fields, options, store)
+        builder = typed_builder(path, names, roles, fields, options, store)
         own = sorted(j for j in builder.wanted if j < len(fields))
         file.seek(0)
         reader = opener(file, options=pa.ipc.IpcReadOptions(included_fields=own, use_threads=False))

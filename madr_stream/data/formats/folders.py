@@ -49,13 +49,13 @@ def _parents(path: str) -> list[str]:
 
 
 def _outside_stores(paths: list[str]) -> list[str]:
-    """A ** also matches what is inside a store."""
+    """The paths that are not inside a store, which ** also matches."""
     stores = set(filter(os.path.isdir, paths))
     return [path for path in paths if stores.isdisjoint(_parents(path))] if stores else paths
 
 
 def _is_marker(name: str) -> bool:
-    """A partition's name may begin with an underscore too."""
+    """Whether a name is hidden, like _SUCCESS. A partition such as _year=2020 is not."""
     return name.startswith("." if "=" in name else _HIDDEN) and name not in (os.curdir, os.pardir)
 
 
@@ -102,7 +102,7 @@ def _require_no_log(folder: str, members: dict[str, _Member]) -> None:
 
 
 def _data_files(name: str, files: list[str]) -> list[str]:
-    """Where some files are named as data, those."""
+    """The files that are named as data if there are any, and otherwise all but models."""
     files = [file for file in files if not _is_empty(file)] or files
     is_data = {file: bool(named_format(file) or is_store(file)) for file in files}
     named = [file for file in files if is_data[file]]
@@ -154,7 +154,7 @@ def _is_single(url: Url, format: str | None) -> bool:
 
 
 def _matches(pattern: Url) -> list[str]:
-    """As `glob` finds them, a folder at a time. A listing that fails is an error."""
+    """The files that a URL's pattern matches, as in `glob`. A listing that fails is an error."""
     parts = pattern.path.rstrip("/").split("/")
     fixed = next(at for at, part in enumerate(parts) if at and re.search(r"[*?\[]", part))
 

@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -16,12 +16,11 @@ from ...system.resources import Resources
 from ..source import MAX_FEATURES, ReadOptions, Schema
 from ..storage.matrix import CsrArrays
 from ..storage.stored import Field, Stored, stored
-from .catalog import Entry, is_enumeration, record_columns, refused
 from .conventions import Masked
+from .entries import CATEGORICAL, Entry, is_enumeration, record_columns, refused, text_entry
 
 MOST_OBJECTS = 10_000
 ORIGIN = "madr_stream_schema"  # the attribute in which `convert` keeps how its input was read
-CATEGORICAL = "is categorical, and regression needs numbers"
 _CSR = ("data", "indices", "indptr")
 # Attributes that would change what the entries of a sparse matrix, or its gaps, stand for.
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0, "fill_value": 0, "_FillValue": 0}
@@ -199,7 +198,7 @@ class Hierarchy(ABC):
         """The flags that mark the gaps of a nullable column."""
         return self.elements(array)
 
-    def accept_unnamed(self, group: Any) -> None:  # noqa: B027
+    def require_no_lost_names(self, group: Any) -> None:  # noqa: B027
         """Raise if the names of the columns of this group's `X` were lost, rather than never written."""
 
     def _in_order(self, group: Any) -> list[tuple[str, Any]]:
@@ -257,7 +256,7 @@ class Hierarchy(ABC):
             elif columns is not None and columns.dtype.names:  # the index is the first field
                 names = columns
             if names is None:
-                self.accept_unnamed(parent)
+                self.require_no_lost_names(parent)
         if names is None or self.is_group(names) or len(names.shape or ()) != 1:
             return None
         return column_names(self.texts(names))
@@ -288,7 +287,3 @@ def column_names(labels: Iterable[Any] | None) -> tuple[str, ...] | None:
     """AnnData numbers the columns that were given no names."""
     names = () if labels is None else tuple(map(str, labels))
     return None if all(name == str(j) for j, name in enumerate(names)) else names
-
-
-def text_entry() -> Entry:
-    return replace(refused("holds text or objects"), guessable=False)

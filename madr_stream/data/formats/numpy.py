@@ -6,7 +6,6 @@ import shutil
 import struct
 import tempfile
 import zipfile
-import zlib
 from functools import partial
 from tokenize import TokenError
 from typing import IO, Any
@@ -23,7 +22,9 @@ from ..chunk import Array
 from ..source import ReadOptions, Schema, Source
 from ..storage.matrix import CsrArrays
 from ..storage.stored import map_file, stored
-from .catalog import Catalog, Entry, record_columns, refused
+from .catalog import Catalog
+from .entries import Entry, record_columns, refused
+from .zips import data_offset, zip_errors
 
 Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 _LONGEST_HEADER = MB // 4  # NumPy's default of 10,000 bytes names only some 500 columns
@@ -47,27 +48,26 @@ def open_npz(
     path: str, options: ReadOptions, model: Schema | None, resources: Resources, need_target: bool
 ) -> Source:
     """The rows of a .npz file from `numpy.savez` or `scipy.sparse.save_npz`."""
-    try:
-        with open(path, "rb") as file:
-            watched = WatchedFile(path, file.fileno())
-            try:
-                with zipfile.ZipFile(file) as archive:
-                    entries = _Archive(path, archive, map_file(file.fileno(), watched), resources).entries()
-                    return Catalog(path, entries, options, model, need_target, [watched]).source()
-            finally:
-                watched.require_unchanged()
-    except (zipfile.BadZipFile, zlib.error, EOFError, struct.error, NotImplementedError) as error:
-        raise DataError(f"{path} is truncated, damaged or not a .npz file: {error}") from None
+    with zip_errors(path, ".npz"), open(path, "rb") as file:
+        watched = WatchedFile(path, file.fileno())
+        try:
+            with zipfile.ZipFile(file) as archive:
+                entries = _Archive(path, archive, file.fileno(), watched, resources).entries()
+                return Catalog(path, entries, options, model, need_target, [watched]).source()
+        finally:
+            watched.require_unchanged()
 
 
 class _Archive:
-    def __init__(self, path: str, archive: zipfile.ZipFile, whole: Array, resources: Resources):
-        self._path, self._archive, self._whole, self._resources = path, archive, whole, resources
-        if any(member.header_offset < 0 or member.flag_bits & 1 for member in archive.infolist()):
-            raise zipfile.BadZipFile("a member is misplaced or encrypted")
+    def __init__(
+        self, path: str, archive: zipfile.ZipFile, descriptor: int, file: WatchedFile, resources: Resources
+    ):
+        self._path, self._archive, self._resources = path, archive, resources
+        self._whole = map_file(descriptor, file)
         self._members = {
-            member.filename[:-4]: member for member in archive.infolist() if member.filename.endswith(".npy")
+            each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")
         }
+        self._starts = {name: data_offset(descriptor, member) for name, member in self._members.items()}
 
     def entries(self) -> dict[str, Entry]:
         if {"format", "shape", "data"} <= set(self._members):
@@ -105,12 +105,7 @@ class _Archive:
         with self._archive.open(member) as file:
             header = _header(file, place)
             if member.compress_type == zipfile.ZIP_STORED:
-                # The lengths of the name and the extra field end the member's 30-byte local header.
-                start = (
-                    member.header_offset
-                    + 30
-                    + sum(struct.unpack_from("<26x2H", self._whole.data, member.header_offset))
-                )
+                start = self._starts[name]
                 return _view(header, self._whole[start + file.tell() : start + member.file_size], place)
             with scratch_space(), tempfile.TemporaryFile() as inflated:
                 shutil.copyfileobj(file, inflated, MB // 4)

@@ -45,10 +45,10 @@ def read_parquet(
         if all(numeric[j] for j in roles.used) and not needs_raw_columns(roles.schema, options):
             source = _numbers(path, file, metadata, names, roles, partitions, resources)
         else:
-            from ..raw.batches import require_types
+            from ..raw.batches import typed_builder
             from .parquet_raw import raw_parquet
 
-            builder = require_types(path, names, roles, fields, options, store)
+            builder = typed_builder(path, names, roles, fields, options, store)
             source = raw_parquet(
                 WatchedFile(path, held.fileno()), metadata, fields, builder, texts, resources
             )

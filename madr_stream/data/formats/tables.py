@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from ...errors import DataError, extra
 from ...system.resources import Resources
 from ..raw.store import Store
-from ..raw.table import complete
 from ..source import ReadOptions, Schema, Source
 
 TABLES = ("csv", "parquet", "feather")
@@ -27,12 +26,11 @@ def open_table(
     model: Schema | None,
     resources: Resources,
     need_target: bool,
-    store: Store | None = None,
+    store: Store,
 ) -> Source:
     """A table of this kind, decoded. With a model's schema, the target may be absent.
 
-    Plain numbers go to a spool, and all else to a raw table. Given a `store` for that, the caller must
-    `complete` it.
+    Plain numbers go to a spool, and all else to a raw table. The caller must `complete` that.
     """
     require_arrow(path)
     import pyarrow
@@ -43,9 +41,7 @@ def open_table(
         from .feather import read_feather as read
     else:
         from .text.delimited import read_delimited as read
-    source = read(path, options, model, resources, need_target, store or Store.within(resources))
-    if store is None:
-        complete([source], resources.threads)
+    source = read(path, options, model, resources, need_target, store)
     pyarrow.default_memory_pool().release_unused()  # else what decoding freed would stay resident
     source.convert_helps, source.is_table = not source.is_raw, True
     return source

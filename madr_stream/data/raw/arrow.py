@@ -24,7 +24,7 @@ class BadCell(Exception):
 
 
 def piece_of(store: Store, array: Any, missing_values: Sequence[str] = (), form: str | None = None) -> Piece:
-    """`form` is that of text. With LABELS, cells of any type are taken as text."""
+    """An Arrow array as a piece. Text gets this `form`; with LABELS, cells of any type become text."""
     array = whole(array)
     array = getattr(array, "storage", array)
     kind = plain_type(array.type)
@@ -43,7 +43,7 @@ def piece_of(store: Store, array: Any, missing_values: Sequence[str] = (), form:
 
 
 def with_gaps(piece: Piece, missing_values: Sequence[str]) -> Piece:
-    """A piece that was made without these codes, as it is with them."""
+    """The piece, with gaps in place of these codes."""
     if piece.words:
         return piece._replace(words=_put(piece.store, _blanked(words_of(piece), missing_values)))
     values = piece.values()
@@ -73,7 +73,7 @@ def whole(array: Any) -> Any:
 
 
 def seconds(array: Any) -> Array:
-    """Of dates, times or durations, with NaN for nulls."""
+    """Dates, times or durations in seconds, with NaN for nulls."""
     kind = array.type
     ticks = _numbers(array.view(pa.int32() if kind.bit_width == 32 else pa.int64()))
     if kind == pa.date32():
@@ -105,7 +105,7 @@ def words_of(piece: Piece) -> Any:
 
 
 def side_piece(store: Store, array: Any) -> Piece:
-    """Cells that are kept as they are."""
+    """A piece of cells that are kept unchanged, for `Source.side`."""
     array = whole(array).cast(side_type(array.type))
     place, size = _put(store, array)
     return Piece(store, "", len(array), BYTE, place, size)

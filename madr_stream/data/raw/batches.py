@@ -12,9 +12,10 @@ from .store import Store
 from .table import RawTable
 
 
-def require_types(
+def typed_builder(
     name: str, names: Sequence[str], roles: Roles, fields: Any, options: ReadOptions, store: Store
 ) -> TableBuilder:
+    """A builder for a table with this Arrow schema. Columns whose types cannot be used are refused."""
     builder = TableBuilder(name, names, roles, options, store)
     builder.require_readable(dict(enumerate(fields.types)))
     # An extension type that is not registered, such as pandas' periods, shows only in its field's metadata.
@@ -36,7 +37,7 @@ def from_batches(
     resources: Resources,
     constants: Mapping[int, str | None] | None = None,
 ) -> RawTable:
-    """`columns` gives the builder's number for each column of the batches."""
+    """Build a table from record batches. `columns` gives the builder's number for each of their columns."""
 
     def slices() -> Iterator[tuple[int, Any]]:
         start = 0

@@ -27,7 +27,7 @@ Pieces = tuple[list[Piece], list[Piece]]  # of a column as it is used, and as it
 
 
 class TableBuilder:
-    """Columns go by their numbers among `names`. Any thread may make pieces; they are added in row order."""
+    """Collects the pieces of columns, numbered as in `names`. Any thread may make them; add them in order."""
 
     def __init__(self, name: str, names: Sequence[str], roles: Roles, options: ReadOptions, store: Store):
         self.table = RawTable(name, roles.schema, store)
@@ -63,7 +63,7 @@ class TableBuilder:
             )
 
     def used_piece(self, j: int, array: Any, start: int = 0, form: str | None = None) -> Piece:
-        """`start` is the array's first row, for errors, and `form` is that of any text."""
+        """A piece of column j. `start` is its first row, for errors, and `form` is as for `piece_of`."""
         try:
             return piece_of(
                 self.table.store, array, self.missing_values, LABELS if j in self.labels else form
@@ -87,7 +87,7 @@ class TableBuilder:
             own += more
 
     def add_constant(self, j: int, text: str | None, n_rows: int) -> None:
-        """A column that has one value, from a folder's name."""
+        """Add a column that has one value, from a folder's name."""
         if j not in self._pieces:
             return
         made: dict[int, Pieces] = {}

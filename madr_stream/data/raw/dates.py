@@ -81,7 +81,7 @@ class Dates(NamedTuple):
 
 
 def dates_of(words: Any) -> Dates:
-    """The words have been trimmed. A time alone is on the first day of 1970, and a month is its first day."""
+    """Parse trimmed words. A time alone is on the first day of 1970, and a month is its first day."""
     dates = Dates(*np.full((3, len(words)), np.nan))
     # Most dates are in ISO 8601, which is read several times as fast as a pattern is matched.
     as_iso = (pc.binary_length(words).to_numpy() == 10) | (pc.find_substring(words, ":").to_numpy() == 13)

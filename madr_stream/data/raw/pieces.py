@@ -60,7 +60,7 @@ def narrowed(values: Array) -> Array:
 
 
 def without_codes(values: Array, missing_values: Sequence[str]) -> Array:
-    """With NaN for the numbers that the user has named as missing."""
+    """The values, with NaN for the numbers that the user has named as missing."""
     for text in missing_values:
         with suppress(ValueError):
             if (found := values == float(text)).any():

@@ -18,7 +18,7 @@ Place = Array | int  # the bytes themselves, or their offset in the file
 
 
 class Store:
-    """Any thread may put and get. The file has no name, and goes with this object."""
+    """Any thread may put and get. The file has no name, and is deleted with this object."""
 
     def __init__(self, room: float):
         self._room, self._size, self._lock = room, 0, threading.Lock()
@@ -33,7 +33,7 @@ class Store:
         return f"decoded once into {'a temporary file' if self._file else 'memory'}"
 
     def put(self, array: Array) -> Place:
-        """The caller may then reuse the array."""
+        """Copy an array in, and say where it is."""
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         with self._lock, scratch_space():
             if fits := data.size <= self._room:

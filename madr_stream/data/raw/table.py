@@ -1,7 +1,6 @@
 """A table that has been read, but that has no features until an encoder is applied."""
 
 import copy
-import sys
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,10 +11,10 @@ import numpy as np
 
 from ...errors import ParameterError
 from ...system.resources import MB, Resources
-from ...system.threads import in_order, in_parallel
+from ...system.threads import in_parallel
 from ..chunk import Array, Chunk, in_all
 from ..encoding.encoder import CATEGORY, Column
-from ..source import Schema, Source
+from ..source import Schema, Source, row_place
 from ..storage.matrix import read_vector
 from ..storage.stored import FLOAT64, Stored
 from .pieces import NUMBERS, Piece, PieceMatrix, Run, without_codes
@@ -40,9 +39,8 @@ class RawTable(Source):
         self.sides: list[list[Piece]] = []  # of the columns in `side_schema`
         self.pending: list[Callable[[], None]] = []
         self.on_done: Callable[[], None] | None = None
-        self.places: list[
-            tuple[int, Callable[[int], str]]
-        ] = []  # from each of these rows on, how to locate one
+        # The first row of each part, and a function that names the place of a row within that part.
+        self.places: list[tuple[int, Callable[[int], str]]] = []
         self._side_runs: list[Run] = []
 
     def read(self, start: int, stop: int) -> Chunk:
@@ -158,17 +156,14 @@ def as_raw(
     if source.sparse:
         raise ParameterError(f"{source.name} is sparse, so it cannot have categories or codes for gaps")
 
-    def pieces(run: tuple[int, int]) -> list[Piece]:
-        chunk = source.read(*run)
+    def pieces(start: int, stop: int) -> list[Piece]:
+        chunk = source.read(start, stop)
         targets = () if chunk.y is None else chunk.y.reshape(chunk.n_rows, -1).T
         columns = [without_codes(each, missing_values) for each in (*chunk.values.T, *targets)]
         columns += [chunk.row_weights()] * source.has_weights
-        found = [Piece.of(store, NUMBERS, column) for column in columns]
-        source.release(*run)
-        return found
+        return [Piece.of(store, NUMBERS, column) for column in columns]
 
-    runs = pairwise(source.cuts(resources.chunk_bytes, sys.maxsize))
-    columns = list(map(list, zip(*in_order(pieces, runs, resources.threads), strict=True)))
+    columns = list(map(list, zip(*source.scan(pieces, resources), strict=True)))
     table = RawTable(source.name, source.schema, store, source.n_rows)
     table.has_empty_rows, table.empty_rows = source.has_empty_rows, source.empty_rows
     for name in ("layout", "no_target", "missing_remedy", "n_skipped", "is_table", "spellings"):
@@ -187,7 +182,7 @@ def joined(name: str, parts: Sequence[RawTable]) -> RawTable:
     first = parts[0]
     table = RawTable(name, first.schema, first.store)
     for part in parts:
-        table.places.append((table.n_rows, partial(_in_part, part.name)))
+        table.places.append((table.n_rows, partial(row_place, part.name)))
         table.n_rows += part.n_rows
         for column, pieces in zip(table.columns, part.columns, strict=True):
             column += pieces
@@ -199,14 +194,14 @@ def joined(name: str, parts: Sequence[RawTable]) -> RawTable:
 
 
 def detached(table: RawTable) -> RawTable:
-    """With a copy of its target and weights, so that the caller may reuse their memory."""
+    """The table with its own copy of the target and weights, so that the caller may reuse their memory."""
     for role in list(table.vectors):
         table.attach(role, PieceMatrix(_vector_pieces(table, role)))
     return table
 
 
 def _vector_pieces(table: RawTable, role: str) -> list[list[Piece]]:
-    """Of each of its columns."""
+    """The pieces of each column of the target or the weights. Absent weights are ones."""
     vector = table.vectors.get(role)
     if isinstance(vector, PieceMatrix):
         return [list(run.pieces) for run in vector.runs]
@@ -218,7 +213,3 @@ def _vector_pieces(table: RawTable, role: str) -> list[list[Piece]]:
         for pieces, values in zip(columns, rows.reshape(stop - start, -1).T, strict=True):
             pieces.append(Piece.of(table.store, NUMBERS, values))
     return columns
-
-
-def _in_part(name: str, row: int) -> str:
-    return f"{name}, row {row} (counting from 0)"

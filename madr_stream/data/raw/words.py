@@ -53,12 +53,12 @@ def _respelled(words: Any, which: Any, respellings: list[tuple[str, str]]) -> An
 
 
 def are_gaps(words: Any) -> Array:
-    """In a column of numbers or of dates. The words have been trimmed."""
+    """Which trimmed words are gaps in a column of numbers or of dates."""
     return _mask(pc.is_in(words, pa.array([*MISSING, "NaN", "nan", "NAN", "NaT"], words.type)))
 
 
 def numbers_of(words: Any, decimal_point: str) -> Array:
-    """NaN for all that is not a number or a truth value. The words have been trimmed."""
+    """Parse trimmed words. All that is not a number or a truth value is NaN."""
     if decimal_point == ",":
         words = pc.replace_substring(pc.replace_substring(words, ".", "?"), ",", ".")
     numeric, numbers = pc.match_substring_regex(words, _NUMBER), np.full(len(words), np.nan)
@@ -69,7 +69,7 @@ def numbers_of(words: Any, decimal_point: str) -> Array:
 
 
 def are_amounts(words: Any) -> Array:
-    """Numbers, also with a currency, a percent sign or thousands separators."""
+    """Which words are numbers, perhaps with a currency, a percent sign or thousands separators."""
     return matches(words, _AMOUNT) & matches(words, r"\d")
 
 
@@ -82,7 +82,7 @@ def matches_among(words: Any, which: Array, pattern: str) -> Array:
 
 
 def among(words: Any, which: Array, test: Callable[[Any], Array]) -> Array:
-    """A slow test, which only these words can pass."""
+    """Apply a slow test to the words that `which` marks. The others fail it."""
     found = np.zeros(len(words), bool)
     if which.any():
         found[which] = test(words if which.all() else words.filter(which))

@@ -149,9 +149,8 @@ class DenseSource(MatrixSource):
             return [*range(0, self.n_rows, step - step % block), self.n_rows]
         step = -(-block // -(-block // step))  # equal parts of a block
         tops = range(0, self.n_rows, block)
-        return [row for top in tops for row in range(top, min(top + block, self.n_rows), step)] + [
-            self.n_rows
-        ]
+        starts = (row for top in tops for row in range(top, min(top + block, self.n_rows), step))
+        return [*starts, self.n_rows]
 
     def release(self, start: int, stop: int) -> None:
         self.values.release(start, stop)

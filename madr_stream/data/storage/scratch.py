@@ -18,7 +18,7 @@ from ..chunk import Array
 
 
 class RowState:
-    """Zeros, with a last axis for the rows. Any file has no name, and goes with this object."""
+    """Zeros, with a last axis for the rows. Any file has no name, and is deleted with this object."""
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], memory: float):
         size, self._file = math.prod(shape) * dtype.itemsize, None

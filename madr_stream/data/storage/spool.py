@@ -45,7 +45,7 @@ class Spool:
             indices.add(shift, self._types["indices"])
 
     def finish(self, name: str, schema: Schema | None = None) -> MatrixSource:
-        """The rows as a source, which needs the spool no longer. The schema has the last word on width."""
+        """The rows as a source, which needs the spool no longer. The schema sets the width."""
         schema = schema or Schema(self.n_features)
         with scratch_space():
             parts = {part: self._stored(part, schema.n_features) for part in self._parts}
@@ -78,11 +78,10 @@ class Spool:
             self._parts = {part: _InMemory(self._room) if self._room > 0 else _OnDisk() for part in types}
             if "indptr" in types:
                 self._put("indptr", np.zeros(1))
-            cuts = written.cuts(MB, MB) if written else []
-            for start, stop in zip(cuts, cuts[1:], strict=False):
-                assert written
-                self._write(written.read(start, stop))
-                written.release(start, stop)
+            if written:
+                for run in written.runs(MB):
+                    self._write(written.read(*run))
+                    written.release(*run)
 
     def _write(self, chunk: Chunk) -> None:
         if "indptr" in self._types:

@@ -107,7 +107,7 @@ class Tiled(Stored):
         return out
 
     def tiles(self) -> Iterator[Array]:
-        """All of them, in row order."""
+        """All the tiles, in row order."""
         return map(self._tile, self._corners(0, self.shape[0]))
 
     def prepare(self) -> None:
@@ -204,7 +204,7 @@ class Tiled(Stored):
 
 
 def require_whole_blosc(data: Any) -> None:
-    """Blosc trusts the size in its header."""
+    """Check the size in a Blosc header, which the decoder would trust and read past the end."""
     if not 16 <= int.from_bytes(data[12:16], "little") <= len(data):
         raise ValueError("a Blosc block is cut off")
 

@@ -32,7 +32,7 @@ def sparse_by_row(X: Any, name: str, resources: Resources) -> CsrArrays:
 
 
 def coo_by_row(arrays: CsrArrays, shape: tuple[int, int], name: str, resources: Resources) -> CsrArrays:
-    """`arrays` are the values, their rows and their columns."""
+    """The CSR arrays of a COO matrix, whose `arrays` are the values, their rows and their columns."""
     values, rows, columns = arrays
     count, dtype = values.shape[0], values.dtype
     if not values.shape == rows.shape == columns.shape == (count,):

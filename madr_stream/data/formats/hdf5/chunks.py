@@ -149,7 +149,6 @@ def _can_decode(dataset: h5py.Dataset) -> bool:
 
 
 def _uses_snappy(dataset: h5py.Dataset) -> bool:
-    """Blosc's seventh setting is its compressor. Many builds lack Snappy, as numcodecs' does."""
-    return _BLOSC in filters(dataset) and dataset.id.get_create_plist().get_filter_by_id(_BLOSC)[1][6:7] == (
-        3,
-    )
+    """Whether Blosc's seventh setting, its compressor, is Snappy. Many builds lack it, as numcodecs' does."""
+    settings = dataset.id.get_create_plist().get_filter_by_id(_BLOSC)[1] if _BLOSC in filters(dataset) else ()
+    return settings[6:7] == (3,)

@@ -7,7 +7,7 @@ import h5py
 
 from ....errors import DataError
 from ...storage.stored import Pick
-from ..catalog import Table
+from ..entries import Table
 from .arrays import Reader
 from .objects import attribute, label
 from .storage import require_filters

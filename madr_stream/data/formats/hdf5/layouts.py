@@ -13,8 +13,9 @@ from ....errors import DataError
 from ....system.urls import LocalCopy
 from ...source import ReadOptions, Schema, Source
 from ...storage.stored import Stored
-from ..catalog import Catalog, Entry, refused
-from ..hierarchy import Hierarchy, text_entry
+from ..catalog import Catalog
+from ..entries import Entry, refused, text_entry
+from ..hierarchy import Hierarchy
 from .arrays import Reader
 from .objects import attribute, label, open_file, own_name
 from .storage import layout, require_filters

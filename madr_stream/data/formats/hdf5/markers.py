@@ -21,7 +21,7 @@ _NETCDF_FILLS = {
 
 
 def implied_markers(dataset: h5py.Dataset, dtype: np.dtype[Any]) -> tuple[list[Any], list[Any]]:
-    """Those that apply unless there is a `_FillValue`, and those that always do."""
+    """The markers of a gap that apply unless there is a `_FillValue`, and those that always do."""
     names = set(dataset.attrs)
     has_na = dtype.kind == "i" and _has_r_na(dataset, dtype, names)
     return _default_fill(dataset, dtype, names), [np.iinfo(dtype).min] if has_na else []

@@ -121,7 +121,7 @@ def _attach(table: RawTable, y: Any, weights: Any, resources: Resources) -> None
 
 
 def with_remedies(source: Source, call: str = "open_dataset(X") -> Source:
-    """Advice for rows that were given in Python, in place of that for files."""
+    """Give a source the error messages' advice for Python objects, in place of that for files."""
     target = "target=y, " * source.has_target
     source.missing_remedy = f'fill it in, or skip such rows with {call}, {target}missing="drop")'
     source.no_target = "it has no target; give open_dataset a column's name or an array as target="

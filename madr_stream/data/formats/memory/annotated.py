@@ -9,8 +9,9 @@ from ....errors import DataError
 from ....system.resources import Resources
 from ...source import ReadOptions, Schema, Source
 from ...storage.stored import Stored
-from ..catalog import Catalog, Entry, refused
-from ..hierarchy import CATEGORICAL, Hierarchy, column_names, text_entry, with_side_data
+from ..catalog import Catalog
+from ..entries import CATEGORICAL, Entry, refused, text_entry
+from ..hierarchy import Hierarchy, column_names, with_side_data
 from .arrays import csr_arrays, is_instance, is_numeric, is_sparse, numbers, zarr_folder
 
 
@@ -23,7 +24,7 @@ def tree_source(
     options: ReadOptions,
     need_target: bool,
 ) -> Source:
-    """`given` are any target and weights that take the place of X's own."""
+    """The rows of an object that holds named arrays. A `given` target and weights replace its own."""
     if is_instance(X, "zarr", "Group"):
         entries = _zarr_tree(X, name, resources).entries(options)
     elif is_instance(X, "anndata", "AnnData"):

@@ -13,7 +13,7 @@ import numpy as np
 from ...._core.layout import copy_columns
 from ....system.resources import Resources
 from ...chunk import Array
-from ...columns.roles import is_index_name
+from ...columns.roles import index_columns
 from ...raw.pieces import LABELS, OBJECTS, TEXT
 from ...storage.stored import FLOAT32, FLOAT64, Columns, Stored, float_type, stored
 from .arrays import floats, is_instance, is_numeric, numbers, rows_of, unreadable
@@ -61,7 +61,7 @@ def is_frame(X: Any) -> bool:
 
 
 def as_frame(X: Any, name: str, resources: Resources) -> Frame | None:
-    """None if X has no labelled columns."""
+    """X as a `Frame`, or None if it has no labelled columns."""
     if is_instance(X, "pandas", "DataFrame"):
         return _PandasFrame(X, name)
     if is_records(X):
@@ -143,12 +143,12 @@ def _from_objects(objects: Array) -> tuple[Any, str]:
 
 
 def _are_uniform_times(cells: Array) -> bool:
-    """Arrow gives all cells the type and the zone of one: 45000 among dates would become a time in 1970."""
+    """Whether all have one type and no zone. Else Arrow coerces them: 45000 would become a time in 1970."""
     return len(set(map(type, cells))) == 1 and not any(map(getattr, cells, repeat("tzinfo"), repeat(None)))
 
 
 class _PandasFrame(Frame):
-    """Narwhals refuses repeated labels, and would add much to the cost of one row."""
+    """Read without Narwhals, which refuses repeated labels and would add much to the cost of one row."""
 
     def __init__(self, frame: Any, name: str):
         self._frame, self.name, self.labels = frame, name, frame.columns.tolist()
@@ -216,8 +216,7 @@ class _NarwhalsFrame(Frame):
     def __init__(self, frame: Any, name: str):
         self._frame, self.name, self.labels = frame, name, frame.columns
         metadata = frame.to_native().schema.pandas_metadata if frame.implementation.is_pyarrow() else None
-        index = (metadata or {}).get("index_columns", [])
-        self.index_columns = [j for j, text in enumerate(self.labels) if text in index or is_index_name(text)]
+        self.index_columns = index_columns(self.labels, metadata)
 
     def is_numeric(self, columns: list[int]) -> bool:
         import narwhals.stable.v2 as narwhals
@@ -228,11 +227,7 @@ class _NarwhalsFrame(Frame):
 
             types = self._frame.to_native().schema.types
             return all(is_number(types[j]) for j in columns)
-        others = (
-            narwhals.Boolean,
-            narwhals.Object,
-            narwhals.Unknown,
-        )  # a column of nothing but nulls is Unknown
+        others = narwhals.Boolean, narwhals.Object, narwhals.Unknown  # the last is that of nulls alone
         return all(dtypes[j].is_numeric() or dtypes[j] in others for j in columns)
 
     def arrow(self, column: int, start: int, stop: int) -> tuple[Any, str | None]:

@@ -27,7 +27,7 @@ class Chosen(NamedTuple):
 def choose_columns(
     name: str, labels: list[Any], options: ReadOptions, model: Schema | None, unused: Sequence[int] = ()
 ) -> Chosen:
-    """Unlike a file, a frame has no default target. `unused` columns are features only if asked for."""
+    """The roles of a frame's columns. There is no default target, and `unused` ones must be asked for."""
     names = tuple(map(str, labels))
     features: list[int] | None = None
     targets: list[int] = []
@@ -89,7 +89,7 @@ def _names(schema: Schema) -> tuple[str, ...] | None:
 
 @lru_cache(4)  # a service predicts from one layout again and again
 def _order(name: str, names: tuple[str, ...], model: Schema) -> list[int] | None:
-    """`column_order`. Rising numbers are no names to a side that has none of them, so position decides."""
+    """`column_order`, but by position if one side is labelled by rising numbers that the other lacks."""
     wanted = _names(model)
     if wanted == names:
         return None

@@ -10,9 +10,9 @@ import pyarrow as pa
 from ....errors import DataError
 from ....system.resources import Resources
 from ...columns.matching import ColumnFinder
-from ...columns.roles import Roles, is_index_name
+from ...columns.roles import Roles, index_columns
 from ...encoding.encoder import LIST
-from ...raw.batches import from_batches, piece_rows, require_types
+from ...raw.batches import from_batches, piece_rows, typed_builder
 from ...raw.builder import MOST_ROWS, Pieces, TableBuilder
 from ...raw.store import Store
 from ...raw.table import RawTable, complete
@@ -21,7 +21,7 @@ from .arrays import is_instance
 from .frames import Frame
 from .labels import Chosen, choose_columns
 
-_FEW_CELLS = 20_000  # do not repay threads
+_FEW_CELLS = 20_000  # fewer are not worth threads
 
 
 def from_frame(
@@ -50,14 +50,11 @@ def from_frame(
 def from_query(
     X: Any, name: str, options: ReadOptions, model: Schema | None, resources: Resources, store: Store
 ) -> RawTable:
-    """Only the columns that are wanted are asked for."""
+    """Stream a query's rows into a raw table, asking only for the columns that are used."""
     fields = _fields(X)
-    index = (fields.pandas_metadata or {}).get("index_columns", [])
-    unused = [j for j, text in enumerate(fields.names) if text in index or is_index_name(text)]
-    chosen = choose_columns(
-        name, fields.names, options, model, () if model and model.feature_names else unused
-    )
-    builder = require_types(name, fields.names, _roles(chosen, len(fields)), fields, options, store)
+    unused = () if model and model.feature_names else index_columns(fields.names, fields.pandas_metadata)
+    chosen = choose_columns(name, fields.names, options, model, unused)
+    builder = typed_builder(name, fields.names, _roles(chosen, len(fields)), fields, options, store)
     n_rows = min(MOST_ROWS // 2, piece_rows(16 * len(builder.wanted), resources))
     batches = _batches(X, [fields.names[j] for j in builder.wanted], n_rows)
     return from_batches(builder, builder.wanted, batches, resources)

@@ -25,9 +25,10 @@ class MayBeText(BadRow):
 
 
 class FaultFinder:
-    """`required` columns may have no infinity, nor a gap unless it `fills` them.
+    """Finds the first bad row or cell of a block.
 
-    `droppable` columns are features of training data.
+    `required` columns may have no infinity, nor a gap unless it `fills` them. `droppable` columns are
+    features of training data, so a remedy may offer to leave them out.
     """
 
     def __init__(

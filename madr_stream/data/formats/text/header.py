@@ -52,7 +52,7 @@ class Header(NamedTuple):
         return sum(map(is_text, cells)) > sum(map(is_number, cells))
 
     def is_text(self, column: int) -> bool:
-        """One cell alone may be a row of units."""
+        """Whether it has text and no numbers. Its first cell alone does not count: that may be a unit."""
         cells = self.columns[column]
         return not any(map(is_number, cells)) and any(map(is_text, cells[len(cells) > 1 :]))
 

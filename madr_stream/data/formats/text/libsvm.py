@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -57,7 +56,7 @@ def open_libsvm(
 
 
 class _Reader:
-    """Unless told, takes indices to start at 1 until it meets a 0."""
+    """Reads the files of one data set. Unless told the base, it takes 1 until it meets an index of 0."""
 
     def __init__(self, options: ReadOptions, model: Schema | None):
         told = model.zero_based if model and options.zero_based is None else options.zero_based
@@ -208,7 +207,7 @@ def _two_readings(model: Schema) -> str:
 
 def _shifted(source: Source) -> Source:
     with Spool() as spool:
-        for run in pairwise(source.cuts(MB, MB)):
+        for run in source.runs(MB):
             spool.append(source.read(*run))
             source.release(*run)
         spool.shift_indices(1)

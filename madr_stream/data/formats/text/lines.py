@@ -65,9 +65,9 @@ class Lines:
         self._blocks = chain([Block(text + bytes(PADDING), len(text), -1)], self._blocks)
 
     def allow_for(self, overhead: int, job: str, size: int = 0) -> int:
-        """Parsing a block of any size takes this much memory, and time to match: use few, large blocks.
+        """Choose the threads and the block size for a parser that needs `overhead` bytes for each block.
 
-        Returns the room that this leaves for the decoded rows.
+        Returns the memory that this leaves for the decoded rows.
         """
         self._resources.require(1.5 * overhead, f"{self.name}: {job}")
         self._threads = min(self._threads, int(self._resources.memory / (1.5 * overhead)))
@@ -146,5 +146,5 @@ def count_lines(text: bytearray, length: int | None = None) -> int:
 
 
 def _count(text: bytearray, byte: bytes, length: int | None) -> int:
-    """Faster than `bytearray.count`, and without the GIL."""
+    """Count a byte, faster than `bytearray.count` and without the GIL."""
     return int(np.count_nonzero(np.frombuffer(text, np.uint8)[:length] == byte[0]))

@@ -107,7 +107,7 @@ def _names_all(row: list[str], numeric: list[int]) -> bool:
 
 
 def _mixed_row_is_names(top: Top, i: int, model: Schema | None) -> bool:
-    """For a row with text above numbers. If it has numbers too, it could be damaged data."""
+    """Whether a row with text above numbers is a header. With numbers too, it could be damaged data."""
     cells = top.cells(i)
     numbers = list(filter(VALUE.fullmatch, cells))
     if _model_columns(top.rows[i], model):
@@ -124,7 +124,7 @@ def _mixed_row_is_names(top: Top, i: int, model: Schema | None) -> bool:
 
 
 def _numbers_are_names(top: Top, i: int, model: Schema | None) -> bool:
-    """For a row that has only numbers where the rows below do."""
+    """Whether a row that has numbers wherever the rows below do is a header, as a row of years is."""
     row, cells = top.rows[i], top.cells(i)
     unlike = _share_unlike(top, i)
     if order := _model_columns(row, model):
@@ -171,9 +171,8 @@ def _share_unlike(top: Top, i: int, by_form: bool = True) -> float:
         values = list(map(_value, cells))
         low, high = min(values, default=0), max(values, default=0)
         whole = row[j].isdigit() and 5 * sum(cell.lstrip("-").isdigit() for cell in cells) < len(cells)
-        far = len(values) > 2 and not low - _FAR * (high - low) <= _value(row[j]) <= high + _FAR * (
-            high - low
-        )
+        margin = _FAR * (high - low)
+        far = len(values) > 2 and not low - margin <= _value(row[j]) <= high + margin
         unlike.append((whole and by_form) or (far and high > low))
     return sum(unlike) / max(1, len(unlike))
 

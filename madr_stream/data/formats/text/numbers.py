@@ -21,7 +21,7 @@ from .parser import BlockParser, Parsed
 
 
 class NumberParser(BlockParser):
-    """`missing` is the rule for gaps. Without a `model`, a feature can be left out."""
+    """Parses blocks into chunks. `missing` is the rule for gaps, and `model` says that one is given."""
 
     def __init__(
         self,
@@ -83,14 +83,14 @@ class NumberParser(BlockParser):
             self._faults.check(block, check_cells=missing)  # a stray quote would swallow rows
         chunk = self.chunk(table)
         if not finite or self._partitions:
-            if has_nan(chunk.values):
+            if has_nan(chunk.values):  # these are only ever set, since threads share them
                 self.has_gaps = True
             if chunk.y is not None and has_nan(chunk.y):
                 self.lacks_targets = True
         return Parsed(chunk, n_lines, empty, n_trailing, self.forms_of(rows))
 
     def chunk(self, table: Array) -> Chunk:
-        """From the used columns of the file, to which those of its folders are added."""
+        """A chunk of the file's used columns, and of those that its folders' names give."""
         used, roles = self._used, self._roles
         if folders := [j for j in roles.used if j >= len(self._numbers)]:
             values = [self._partitions[j - len(self._numbers)] for j in folders]

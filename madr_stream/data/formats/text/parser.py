@@ -26,7 +26,7 @@ class Parsed(NamedTuple):
 
 
 class BlockParser(ABC):
-    """Arrow sees columns by number, so that their names can be anything."""
+    """Parses a table block by block. Arrow sees columns by number, so that their names can be anything."""
 
     def __init__(self, header: Header, numeric_columns: list[int], keeps_empty_rows: bool):
         self._header, self._numeric_columns, self.keeps_empty_rows = header, numeric_columns, keeps_empty_rows
@@ -90,7 +90,7 @@ class BlockParser(ABC):
         above: list[int] = []
         kept, n_rows, n_below, quoted = [], 0, 0, False
         for line in text.replace(b"\r\r\n", b"\n").splitlines(True):
-            if quoted:  # the line goes on with a cell
+            if quoted:  # the line continues a quoted cell
                 kept.append(line)
             elif (line.replace(b'""', b"") if width > 1 else line).strip(b" \t\r\n" + separator):
                 kept.append(empty_row * n_below + line)
@@ -99,9 +99,8 @@ class BlockParser(ABC):
             elif line.count(separator) >= fewest:
                 n_below += 1
             if line.count(b'"') % 2:
-                quoted = not quoted and line.count(separator + b'"') + line.startswith(b'"') > line.count(
-                    b'"' + separator
-                )
+                n_opened = line.count(separator + b'"') + line.startswith(b'"')
+                quoted = not quoted and n_opened > line.count(b'"' + separator)
         return b"".join(kept), above, n_below
 
     def forms_of(self, text: Any) -> Forms:

@@ -92,7 +92,7 @@ class RawParser(BlockParser):
             self._builder.add(j, pieces)
 
     def _require_no_total(self) -> None:
-        """A spreadsheet's last row would pass for one with a rare level and some gaps."""
+        """Refuse a last row of totals, which would pass for a row with a rare level and some gaps."""
         table, builder = self._builder.table, self._builder
         for j, pieces in zip(self._features, table.columns, strict=False):
             if (
@@ -156,7 +156,7 @@ class RawParser(BlockParser):
         return empty
 
     def _lines_of(self, block: Block, table: Any) -> Piece:
-        """This also finds a stray quote, which would swallow rows."""
+        """Each row's line in its block. This also finds a stray quote, which would swallow rows."""
         self._faults(frozenset()).check(block, check_cells=False)
         text = block.text[: block.length].decode(errors="replace")
         starts = np.array([row.start for row in rows_of(text, self._header.separator)] or [0])

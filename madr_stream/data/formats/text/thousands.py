@@ -45,7 +45,7 @@ def shows_decimal_point(forms: Forms) -> bool:
 
 
 def grouping_fault(forms: Forms, names: list[str], separator: str, after_decimal_commas: bool) -> str | None:
-    """Why the points are ambiguous, if they are. `after_decimal_commas` is so of the training data."""
+    """Why the points are ambiguous, if they are. `after_decimal_commas`: the training data had them."""
     in_doubt = not shows_decimal_point(forms) and (separator == ";" or after_decimal_commas)
     for j in sorted({j for _, j in forms}):
         # No one way of writing decimals gives both 1.400 and 762.

@@ -82,7 +82,7 @@ def _lacks(array: Chunked, reason: str, otherwise: str = "") -> DataError:
 
 
 def _watch_shards(array: Chunked) -> None:
-    """What a shard lacks shows only in its index, once that is read."""
+    """Warn of the first chunk that a shard lacks, which shows only once the shard's index is read."""
     label, fill, count = array.label, array.fill, itertools.count()
 
     def warn_once(key: str) -> None:

@@ -22,7 +22,7 @@ _CHECKSUM_BYTES = 4
 
 
 class Chunked(Tiled):
-    """`prefix` is that of its keys, and `array` is what the zarr library makes of its metadata."""
+    """A Zarr array whose keys begin with `prefix`. `array` is the zarr library's view of its metadata."""
 
     def __init__(
         self,
@@ -52,15 +52,15 @@ class Chunked(Tiled):
             "on all threads" if direct else "by the zarr library",
         )
         self.present = self._list()
-        self.on_gap: Callable[[str], object] = bool  # is told of a shard that lacks a chunk
+        self.on_gap: Callable[[str], None] = lambda key: None  # is told of a shard that lacks a chunk
         self._requested = 0  # the objects before this one, in row order, have been asked for
 
     def key(self, place: Corner) -> str:
-        """Of the object at this place in the grid."""
+        """The key of the object at this place in the grid."""
         return f"{self._prefix}{self._encode_key(place)}"
 
     def _list(self) -> Array:
-        """Which objects are there."""
+        """For each place in the grid, whether the store has its object."""
         grid = tuple(-(-size // step) for size, step in zip(self.shape, self.object_shape, strict=True))
         present = np.zeros(grid, bool)
         for key in self._store.keys(self._prefix, map(self._encode_key, product(*map(range, grid)))):
@@ -111,7 +111,7 @@ class Chunked(Tiled):
         return np.broadcast_to(np.zeros((), self.dtype) if self.fill is None else self.fill, self._tile_shape)
 
     def _next_keys(self, place: Corner) -> Iterator[str]:
-        """Those that follow in row order, within this process's share of the rows."""
+        """The keys to prefetch: those that follow in row order, within this process's share of the rows."""
         grid = self.present.shape
         here = int(np.ravel_multi_index(place, grid))
         start, end = (round(each * grid[0]) * math.prod(grid[1:]) for each in self._store.share)

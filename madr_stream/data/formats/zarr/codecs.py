@@ -31,7 +31,7 @@ def parsed(metadata: Metadata) -> Any:
 
 
 def codec_names(metadata: Any) -> list[str]:
-    """Of all the codecs in an array's metadata, or a part of it."""
+    """The names of all the codecs in an array's metadata, or in a part of it."""
     if isinstance(metadata, list):
         return [name for each in metadata for name in codec_names(each)]
     if not isinstance(metadata, dict):
@@ -53,7 +53,7 @@ def one_chunk(metadata: Metadata, shape: tuple[int, ...], **changes: Any) -> Met
 
 
 def decoder(metadata: Metadata) -> tuple[Decode, bool]:
-    """For an array of one chunk. Also whether it runs on the caller's thread."""
+    """The decoder for an array of one chunk, and whether it runs on the caller's thread."""
     array = parsed(metadata)
     dtype, shape, axes, steps = array.dtype, array.shape, list(range(array.ndim)), []
     if dtype.kind not in "fiubV":

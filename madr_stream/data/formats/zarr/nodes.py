@@ -46,7 +46,7 @@ class Node:
 
     @cached_property
     def array(self) -> Any:
-        """As the zarr library understands it."""
+        """The array as the zarr library understands it."""
         if "pickle" in codec_names(self.metadata):
             raise DataError(f"{self.label} holds pickled Python objects, which are never loaded")
         try:

@@ -3,10 +3,8 @@
 import os
 import posixpath
 import shutil
-import struct
 import threading
 import zipfile
-import zlib
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +12,12 @@ from contextlib import contextmanager, suppress
 from itertools import islice, takewhile, tee
 from typing import IO, Any
 
-from ....errors import DataError
 from ....system.identity import WatchedFile, changed
 from ....system.resources import MB
 from ....system.temporary import ScratchFolder, scratch_space
 from ....system.urls import Url
 from ..detection import ZARR_MARKERS, zarr_root
+from ..zips import data_offset, zip_errors
 
 WHOLE = slice(None)
 
@@ -47,7 +45,7 @@ class Store(ABC):
         return ()
 
     def expect(self, keys: Iterable[str]) -> None:  # noqa: B027
-        """These will be read soon."""
+        """Start to fetch these objects, which will be read soon."""
 
     def get(self, key: str) -> bytes | None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -122,7 +120,7 @@ class _Zip(_Listed):
 
     def __init__(self, path: str):
         self.name, self._file = str(path), WatchedFile(path)
-        with self._damage(), zipfile.ZipFile(path) as archive:
+        with zip_errors(self.name), zipfile.ZipFile(path) as archive:
             members = {each.filename: each for each in archive.infolist() if not each.is_dir()}
         root = zarr_root(members) or ""
         self._members = {name[len(root) :]: each for name, each in members.items() if name.startswith(root)}
@@ -144,7 +142,7 @@ class _Zip(_Listed):
         return (self._file,)
 
     def _extract(self, key: str) -> str:
-        """A member can be inflated and checked only from its start."""
+        """Copy a member to a temporary file, for reading in parts: it can be inflated only from its start."""
         with self._lock:
             if key not in self._extracted:
                 self._folder = self._folder or ScratchFolder()
@@ -158,20 +156,9 @@ class _Zip(_Listed):
     def _member(self, key: str) -> Iterator[IO[bytes]]:
         self._file.require_unchanged(by_name=True)
         member = self._members[key]
-        with self._damage(), open(self._file.path, "rb") as file:
-            if member.header_offset < 0 or member.flag_bits & 1:
-                raise zipfile.BadZipFile(f"{key} is misplaced or encrypted")
-            # The lengths of the name and the extra field end the member's 30-byte local header.
-            file.seek(member.header_offset)
-            file.seek(sum(struct.unpack("<26x2H", file.read(30))), os.SEEK_CUR)
+        with zip_errors(self.name), open(self._file.path, "rb") as file:
+            file.seek(data_offset(file.fileno(), member))
             yield zipfile.ZipExtFile(file, "r", member)  # type: ignore[misc]
-
-    @contextmanager
-    def _damage(self) -> Iterator[None]:
-        try:
-            yield
-        except (zipfile.BadZipFile, zlib.error, EOFError, struct.error, NotImplementedError) as error:
-            raise DataError(f"{self.name} is truncated, damaged or not a zip file: {error}") from None
 
 
 class _AtUrl(_Listed):

@@ -17,9 +17,10 @@ from ...source import ReadOptions, Schema, Source
 from ...storage.matrix import CsrArrays
 from ...storage.stored import Stored, stored
 from ...storage.tiles import BandCache
-from ..catalog import USUAL_NAMES, Catalog, Entry, refused
+from ..catalog import USUAL_NAMES, Catalog
 from ..conventions import unpacked
 from ..detection import ZARR_MARKERS
+from ..entries import Entry, refused
 from ..hierarchy import Hierarchy, given_names
 from .absent import check_dense, check_sparse
 from .arrays import Chunked
@@ -65,7 +66,7 @@ class ZarrTree(Hierarchy):
         for name, belongs in group.names():
             try:
                 if child := group.get(name):
-                    child.attrs, child.is_group or child.array  # noqa: B018  (faults show now)
+                    child.attrs, child.is_group or child.array  # noqa: B018  (parse them, to catch faults)
                     yield name, child
                 elif belongs:
                     yield name, refused("is missing, or its metadata is; copy or write the store again")
@@ -132,7 +133,7 @@ class ZarrTree(Hierarchy):
             for each in texts[: array.shape[0]]
         )
 
-    def accept_unnamed(self, group: Node) -> None:
+    def require_no_lost_names(self, group: Node) -> None:
         if group.attrs.get("encoding-type") in ("anndata", "raw"):
             raise DataError(
                 f"{group.label} lacks the index of `var`, which names its columns, or that may not be read; "
