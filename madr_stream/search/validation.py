@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass, replace
 from functools import cache, lru_cache, partial, reduce
+from itertools import product
 from operator import add
 from typing import TypeVar
 
@@ -155,35 +156,37 @@ def _validate(
         plan = plan_solver(designs[0].shape, candidates[0].losses[0], solver, passes.resources, len(designs))
         evidence = [cache(partial(prepared.evidence, design, plan)) for design in designs]
         losses = [[each.choose(found).apply(each.losses[0]) for found in evidence] for each in candidates]
-        solved: dict[Loss, list[Array]] = {}
         by_sweeps = all(_by_sweeps(passes, designs, each[0], solver) for each in losses)
         room = partial(memory.fits_at_once, designs[0].shape, passes.resources, len(designs), by_sweeps)
-        for some in _groups(range(len(losses)), room(with_row_state=False) // len(folds)):
-            group = [candidates[number].losses[0] for number in some]
-            problems = [
-                make_problem(*pair) for number in some for pair in zip(designs, losses[number], strict=True)
+        solved: dict[int, dict[Loss, Array]] = {}
+        most, threads = room(with_row_state=False), passes.resources.threads
+        for fits in _batches(len(candidates), len(folds), most, by_sweeps, threads):
+            problems = [make_problem(designs[fold], losses[number][fold]) for number, fold in fits]
+            states = [
+                SolverState(_neighbour(candidates[number].losses[0], solved.get(fold, {}), problem))
+                for (number, fold), problem in zip(fits, problems, strict=True)
             ]
-            starts = [_neighbour(loss, solved) for loss in group]
-            states = [SolverState(start[i] if start else None) for start in starts for i in range(len(folds))]
-            for problem, state in zip(problems, states, strict=True):  # a chosen mix may have no tube
-                if state.theta is not None and len(state.theta) != len(problem.zeros()):
-                    state.theta = None
             _solve(passes, designs, problems, states, solver, room(with_row_state=True), on_fits)
-            thetas = [np.asarray(state.theta) for state in states]
-            if not _is_wide(passes, designs):  # there, a neighbour's model costs more passes than it saves
-                solved = {loss: thetas[i * len(folds) :][: len(folds)] for i, loss in enumerate(group)}
-            jobs = [
-                HeldOutScores(design, thetas[i :: len(folds)], fold.test)
-                for i, (design, fold) in enumerate(zip(designs, folds, strict=True))
-            ]
-            for i, (job, sums) in enumerate(zip(jobs, passes.run(jobs), strict=True)):
-                results[some, i, :-1] = job.scores(sums)
-            finished = [
-                state.stop == Stop.CERTIFIED or state.gap is None or state.within(solver.tol)
-                for state in states
-            ]
-            results[some, :, -1] = np.reshape(finished, (len(group), len(folds)))
+            thetas: dict[int, dict[int, Array]] = defaultdict(dict)
+            for (number, fold), state in zip(fits, states, strict=True):
+                thetas[fold][number] = np.asarray(state.theta)
+                finished = state.stop == Stop.CERTIFIED or state.gap is None or state.within(solver.tol)
+                results[number, fold, -1] = finished
+            jobs = [HeldOutScores(designs[i], list(own.values()), folds[i].test) for i, own in thetas.items()]
+            for (fold, own), job, sums in zip(thetas.items(), jobs, passes.run(jobs), strict=True):
+                results[list(own), fold, :-1] = job.scores(sums)
+                if not _is_wide(passes, designs):  # there, a neighbour's model costs more than it saves
+                    solved[fold] = {candidates[number].losses[0]: theta for number, theta in own.items()}
     return results
+
+
+def _batches(
+    n_settings: int, n_folds: int, most: int, by_sweeps: bool, threads: int
+) -> Iterator[Sequence[tuple[int, int]]]:
+    """The (setting, fold) pairs that run together. Only fits of one fold can share a sweep of DCD."""
+    if by_sweeps:
+        return _groups([(i, fold) for fold in range(n_folds) for i in range(n_settings)], most, threads)
+    return _groups(list(product(range(n_settings), range(n_folds))), max(most // n_folds, 1) * n_folds)
 
 
 def _fold_statistics(passes: Passes, features: FeatureSettings, folds: Sequence[Fold]) -> DataStatistics:
@@ -238,13 +241,13 @@ def _solve(
             state.primal = state.dual = None  # their memory is the next group's
 
 
-def _neighbour(loss: Loss, solved: dict[Loss, list[Array]]) -> list[Array] | None:
-    """The models of the nearest solved loss. Each fold gets its own, which saw none of its held-out rows."""
+def _neighbour(loss: Loss, solved: dict[Loss, Array], problem: Problem) -> Array | None:
+    """The model of the nearest loss that its fold has solved. A chosen mix may have no tube to start."""
 
     def distance(other: Loss) -> float:
         return float(np.abs(np.log(np.add(astuple(loss), 1e-3) / np.add(astuple(other), 1e-3))).sum())
 
-    alike = [other for other in solved if other.learns_epsilon == loss.learns_epsilon]
+    alike = [other for other, theta in solved.items() if len(theta) == len(problem.zeros())]
     return solved[min(alike, key=distance)] if alike else None
 
 
