@@ -145,6 +145,7 @@ def gather_evidence(
             else IterativePath(design, passes, keys, how.n_probes)
         )
         ridge = path.best((FIRST_KERNEL_PENALTY if design.falkon else FIRST_PENALTY) * path.trace / n_rows)
+        design.ridge = np.atleast_2d(ridge.coef)
     elif (
         how.left_out_share
         and (
@@ -185,7 +186,7 @@ def _targets_of(passes: Passes, rows: Chunk, places: Array) -> Array:
 
 def _residuals(design: Design, ridge: Ridge, path: RidgePath | None, number: int) -> Residuals:
     design, ridge = design.of_target(number), ridge.of_target(number)
-    function = np.append(ridge.coef, design.y_mean - design.mean[:-1] @ ridge.coef)
+    function = design.centred(ridge.coef)
     values = (design.sample_target - design.on_sample(function)) / max(1 - ridge.leverage, 1e-9)
     weights, order = design.sample_weights / design.weight, np.argsort(values)
     order = order[weights[order] > 0]

@@ -86,15 +86,15 @@ class WindowJob(ABC):
 
 
 class ShardJob(_Merging, ABC):
-    """A WindowJob that each shard of a cluster does by itself. It must pickle."""
+    """Work on state that each shard of a cluster keeps for its own rows. It must pickle."""
 
     @abstractmethod
-    def start(self, n_rows: int, position: Callable[[int], int]) -> WindowJob:
+    def start(self, n_rows: int, position: Callable[[int], int]) -> WindowJob | MapReduceJob:
         """The work of a shard with this many rows. `position` gives a row's place among them."""
 
     @abstractmethod
-    def finish(self, work: Any) -> Any:
-        """One shard's result."""
+    def finish(self, result: Any) -> Any:
+        """One shard's result, from that of its work: None for a WindowJob."""
 
 
 @dataclass(frozen=True, eq=False)

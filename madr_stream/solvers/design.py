@@ -67,6 +67,9 @@ class Design:
     gram: Gram | None = None
     falkon: Falkon | None = None  # in place of a Gram matrix, for many landmarks
     heavy: HeavyColumns | SampledCurvature | None = None  # in place of one, for many sparse columns
+    ridge: Array | None = (
+        None  # each target's coefficients, if the choice of strength took passes to fit them
+    )
     stored_mean: Array = field(init=False)  # for kernel values an estimate, until `mean_is_exact`
     mean_is_exact: bool = field(init=False)
     version: int = 0  # counts the changes in what is known of the curvature
@@ -137,6 +140,10 @@ class Design:
     @cached_property
     def sample_target(self) -> Array:
         return self.scaling.scaled_target(self.sample)
+
+    def centred(self, coef: Array) -> Array:
+        """(w, b), with the b that makes the mean residual zero."""
+        return np.append(coef, self.y_mean - self.mean[:-1] @ coef)
 
     def on_sample(self, function: Array) -> Array:
         coef, intercept = self.scaling.to_stored(function)

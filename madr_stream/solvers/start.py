@@ -18,12 +18,14 @@ def first_guess(problem: Problem) -> Array:
     negative_gradient = mean_weight * design.y_mean * design.mean
     if design.gram is not None:
         negative_gradient[:-1] += variance_weight / (design.gram.weight or 1) * design.gram.cross
-    if falkon := design.falkon:
+    if design.ridge is not None:
+        theta[problem.function] = design.centred(design.ridge[design.number])
+    elif falkon := design.falkon:
         coef = falkon.ridge(
             design.scaling.scaled_target(falkon.rows.with_targets([design.number])),
             loss.curvature or hinges / design.weight,
         )
-        theta[problem.function] = np.append(coef, design.y_mean - design.mean[:-1] @ coef)
+        theta[problem.function] = design.centred(coef)
     else:
         preconditioner = make_preconditioner(design, variance_weight, mean_weight)
         theta[problem.function] = preconditioner.solve(negative_gradient)

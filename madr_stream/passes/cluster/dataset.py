@@ -12,7 +12,7 @@ import cloudpickle
 import dask
 import numpy as np
 from dask.utils import funcname
-from distributed import Client, Future, KilledWorker, Reschedule, get_client, get_worker
+from distributed import Client, Future, KilledWorker, Reschedule, Scheduler, get_client, get_worker
 
 from ...data import Chunk, Dataset, ReadOptions, Schema, Source, Span
 from ...data.chunk import Array, concatenate
@@ -48,8 +48,10 @@ def _preferably_on(home: str | None, function: Callable[..., Any], *arguments: A
 
 
 def gather(client: Client, futures: Sequence[Future]) -> list[Any]:
+    # A scheduler in this process would only relay the replies, and what it can reach, so can we.
+    direct = isinstance(getattr(client.cluster, "scheduler", None), Scheduler) or None
     try:
-        return client.gather(futures)
+        return client.gather(futures, direct=direct)
     except KilledWorker as error:
         raise OSError(
             f"one worker after another died on the same rows, the last at {error.last_worker.address}; "
@@ -248,7 +250,7 @@ class _Sent:
 
         Pickler(file := io.BytesIO()).dump(work)
         message = np.frombuffer(file.getbuffer(), np.uint8)  # Dask sends an array without copying it
-        large = n_copies > 1 and n_copies * len(message) > LARGEST_REPEATED
+        large = n_copies > 2 and n_copies * len(message) > LARGEST_REPEATED
         return self._share(message) if large else message, kept
 
     def _share(self, pickled: Array) -> Future:

@@ -16,7 +16,7 @@ from typing import Any
 from ...data import Chunk, Dataset, ReadOptions, Source, Span
 from ...data.chunk import Array
 from ...system.resources import Resources
-from ..jobs import MapReduceJob, ShardJob
+from ..jobs import MapReduceJob, ShardJob, WindowJob
 from ..local import Passes
 from .parts import BlockPart, FilePart, Layout, facts_of, opening
 from .versions import Version, require_unchanged
@@ -94,14 +94,17 @@ class Shard:
     def run(self, message: Array, kept: dict[int, Array | None], reuse: bool) -> Reply:
         """One pass that serves all the jobs."""
         with self._passes(message, kept, reuse) as (rows, passes, jobs):
-            summed = [job for job in jobs if isinstance(job, MapReduceJob)]
+            works = [
+                job.start(rows.n_rows, rows.position) if isinstance(job, ShardJob) else job for job in jobs
+            ]
+            summed = [work for work in works if isinstance(work, MapReduceJob)]
             sums = iter(passes.run(summed) if summed else ())
-            works = [job.start(rows.n_rows, rows.position) for job in jobs if isinstance(job, ShardJob)]
-            if works:
-                passes.run_windows(works)
-            done = iter(works)
+            if windowed := [work for work in works if isinstance(work, WindowJob)]:
+                passes.run_windows(windowed)
+            results = [next(sums) if isinstance(work, MapReduceJob) else None for work in works]
+            done = zip(jobs, results, strict=True)
             return self._reply(
-                [job.finish(next(done)) if isinstance(job, ShardJob) else next(sums) for job in jobs]
+                [job.finish(each) if isinstance(job, ShardJob) else each for job, each in done]
             )
 
     def map(self, message: Array, kept: dict[int, Array | None], reuse: bool, span: Span, *_: Any) -> Reply:

@@ -23,12 +23,14 @@ from ...plan.planner import Plan, Stage
 from ...system.threads import in_parallel
 from ..evaluation import Query
 from ..problem import Problem, Tangent
+from ..start import EdgeProfile, first_guess
 from ..state import SolverState, Steps
 from .proximal import Part, PartState, ProximalWeights
-from .sweeps import SUMS, Seeding, ShardSweep, ShardSweeper, Share, Sweeper, sweep_window
+from .sweeps import SUMS, Seeding, ShardSeeding, ShardSweep, ShardSweeper, Share, Sweeper, sweep_window
 
 SWEEPS_BETWEEN_CHECKS = 32
 FIRST_SLACK_RATIO, MOST_SLACK_RATIO = 4.0, 30.0
+SEEDED_EDGE_SHARE = 0.15  # of the rows: those so near ridge regression's edge may end on either side of it
 
 
 @dataclass
@@ -146,14 +148,17 @@ class DualSolver(WindowJob):
         dual.records = self._sweeper.records.array.reshape(-1)
 
     def _begin(self) -> Steps:
-        """Go on from the primal solver's model, if there is one."""
-        state = self._state
+        """Go on from the primal solver's model, or from the one that chose the strength, if there is one."""
+        problem, state = self._problem, self._state
         # The duals of a model that is worse than zero are a poor start, and so large that the bound cancels.
-        useful = state.objective is not None and state.objective < self._problem.objective_at_zero
-        has_passes = state.passes + 3 <= self._settings.pass_limit  # to seed, sweep and check
-        if state.primal and useful and has_passes:
-            yield from self._seed(np.asarray(state.theta), state.primal.smoothing)
-        state.primal, state.dual = None, self._dual
+        useful = state.objective is not None and state.objective < problem.objective_at_zero
+        if state.passes + 3 <= self._settings.pass_limit:  # to seed, sweep and check
+            if state.primal and useful:
+                yield from self._seed(np.asarray(state.theta), state.primal.smoothing)
+            elif not state.passes and problem.design.ridge is not None:
+                theta = first_guess(problem)
+                yield from self._seed(theta, EdgeProfile(problem, theta).cutoff(SEEDED_EDGE_SHARE))
+        state.primal, state.dual = None, None if problem.design.shape.n_shards else self._dual
 
     def _seed(self, theta: Array, smoothing: float) -> Steps:
         """Start at a model, with the dual values that its smoothed hinges give."""
@@ -161,14 +166,16 @@ class DualSolver(WindowJob):
         mean_values[1] = self._dual.epsilon_centre = problem.epsilon(theta)
         for number, where in enumerate(problem.functions):
             mean_values[number] = parts[number].centre_on(theta[where])
-        row_ns = costs.row_ns(problem.design.shape)
-        row_sums, self._sums[:] = yield Seeding(self._sweeper, mean_values, smoothing, row_ns)
+        row_sums, self._sums[:] = yield from self._seed_rows(smoothing, costs.row_ns(problem.design.shape))
         self._state.count_pass("dual warm start")
-        self._seeded = True
         for number, part in enumerate(parts):
             mean_values[number] = part.take_duals(row_sums[number], self._sums[1 + number])
         if problem.loss.learns_epsilon:
             mean_values[1] += self._mean_steps[1] * (self._sums[2] - problem.width_cost)
+
+    def _seed_rows(self, smoothing: float, row_ns: float) -> Generator[Any, Any, tuple[Array, Array]]:
+        self._seeded = True
+        return (yield Seeding(self._sweeper, self._mean_values, smoothing, row_ns))
 
     def _sweep_all(self) -> Steps:
         dual = self._dual
@@ -236,14 +243,19 @@ class ShardedDualSolver(DualSolver):
         self._shard_sweeper = ShardSweeper(self._problem, inverses, self._mean_steps, self._memory)
         self._share = Share(np.zeros((len(self._parts), self._problem.design.size)), self._sums)
 
-    def _begin(self) -> Steps:
-        self._state.primal = self._state.dual = None  # neither a checkpoint nor a model reaches the duals
-        yield from ()
+    def _coefs(self) -> Array:
+        return np.array([part.state.coef for part in self._parts])
+
+    def _seed_rows(self, smoothing: float, row_ns: float) -> Generator[Any, Any, tuple[Array, Array]]:
+        row_sums, sums = yield ShardSeeding(
+            self._shard_sweeper, self._coefs(), self._mean_values, smoothing, row_ns
+        )
+        self._share = Share(row_sums * [part.inverse for part in self._parts], sums)
+        return row_sums, sums
 
     def _sweep(self) -> Steps:
         self._recentre()
-        coefs = np.array([part.state.coef for part in self._parts])
-        share = yield ShardSweep(self._shard_sweeper, coefs, self._mean_values)
+        share = yield ShardSweep(self._shard_sweeper, self._coefs(), self._mean_values)
         for part, moved in zip(self._parts, share.coefs - self._share.coefs, strict=True):
             part.state.coef += moved
         self._mean_values += self._mean_steps * (share.sums - self._sums)[1:]

@@ -106,7 +106,7 @@ def sweep_window(
 class Seeding(MapReduceJob):
     """Gives each row the dual values that smoothed hinges have at the sweeper's model.
 
-    Its result is the sum of the centred rows times each function's duals, and SUMS. It runs on one machine.
+    Its result is the sum of the centred rows times each function's duals, and SUMS.
     """
 
     def __init__(self, sweeper: Sweeper, mean_values: Array, smoothing: float, row_cost: float):
@@ -191,6 +191,10 @@ class ShardSweeper(Sweeper, WindowJob):
         self._sweeps += 1
         return replace(self._share, slack=self._done[-1])
 
+    def seeded(self, row_sums: Array, sums: Array) -> None:
+        """With a Seeding's result."""
+        self._share, self._sweeps = Share(row_sums * self._inverses / self._sharers, sums), 1
+
     def _sweep_window(self, window: Sequence[Chunk]) -> None:
         for chunk in () if self._sweeps else window:
             self.enter(chunk)
@@ -211,5 +215,24 @@ class ShardSweep(ShardJob):
         self.sweeper.begin(self.coefs, self.mean_values, n_rows, position)
         return self.sweeper
 
-    def finish(self, work: ShardSweeper) -> Share:
-        return work.end(self.coefs)
+    def finish(self, result: None) -> Share:
+        return self.sweeper.end(self.coefs)
+
+
+@dataclass(frozen=True, eq=False)
+class ShardSeeding(ShardJob):
+    """Every shard gives its rows the dual values of this model."""
+
+    sweeper: ShardSweeper
+    coefs: Array
+    mean_values: Array
+    smoothing: float
+    row_cost: float
+
+    def start(self, n_rows: int, position: Callable[[int], int]) -> Seeding:
+        self.sweeper.begin(self.coefs, self.mean_values, n_rows, position)
+        return Seeding(self.sweeper, self.mean_values, self.smoothing, self.row_cost)
+
+    def finish(self, result: tuple[Array, Array]) -> tuple[Array, Array]:
+        self.sweeper.seeded(*result)
+        return result

@@ -40,9 +40,13 @@ def run_primal(problem: Problem, state: SolverState, plan: Plan, stage: Stage) -
     if stage is not plan.stages[-1]:  # the next solver needs an objective to go on from
         plan = replace(plan, settings=replace(plan.settings, max_passes=stage.until, settled=0.0))
     by_blocks = stage.preconditioner == "block"
-    if by_blocks and problem.loss.cap and state.theta is None and problem.objective_at_zero:
+    if by_blocks and problem.loss.cap and _is_cold(problem, state) and problem.objective_at_zero:
         yield from _start_at_ridge(problem, state, plan)
     yield from PrimalSolver(problem, state, plan).run(by_blocks)
+
+
+def _is_cold(problem: Problem, state: SolverState) -> bool:
+    return state.theta is None and problem.design.ridge is None
 
 
 def _start_at_ridge(problem: Problem, state: SolverState, plan: Plan) -> Steps:
@@ -72,7 +76,7 @@ class PrimalSolver:
         self._problem, self._state, self._plan, self._settings = problem, state, plan, plan.settings
         self._all_duals: list[Array] = []  # once the active set has every row
         self._n_exhausted = 0
-        cold = state.theta is None
+        cold = _is_cold(problem, state)
         if state.theta is None or self._is_far_off(state.theta):
             state.theta = first_guess(problem)
         self._primal = state.primal = state.primal or self._first_state(state.theta)
