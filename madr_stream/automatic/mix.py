@@ -18,9 +18,8 @@ from .ridge import Ridge
 
 MOST_EXCESS = 0.03  # the share by which the tube may raise the mean squared error over ridge regression's
 MOST_BIAS = 0.05  # the share of its total by which the tube may move a target that has one sign
-# In mean absolute deviations from the median: the most that the mean counts as lying from the targets' end,
-# and the distance within which a light tail ends.
-FARTHEST_END, LIGHT_TAIL = 1.5, 5.0
+MOST_BIAS_OF_SIZES = 0.075  # and any target's, as a share of the sum of its sizes
+LIGHT_TAIL = 5.0  # mean deviations from the median, within which a light tail ends
 CHANCE_BIAS = 2.0  # standard errors of the mean
 LEAST_GAIN = 0.02  # of a typical row's squared error, for the squares to be weakened
 TUBE_FACTORS = np.append(0, 2.0 ** np.arange(-4, 8.01, 0.125))
@@ -53,19 +52,18 @@ class Residuals:
 def bias_limit(y: Array, weights: Array, mean: float, standard_error: float) -> float:
     """How far the hinges may move the mean prediction. `y` is a sample, whose weights sum to one.
 
-    The limit is a share of the distance from the mean to the end of the shorter tail, which for targets of
-    one sign is at most |mean|. A few values beyond the usual end, such as refunds among claims, do not widen
-    it much, as it is also tied to E|y - median| <= E|y|. If both tails are heavy, the mean is largely chance,
-    which the hinges may correct.
+    For targets of one sign, the distance from the mean to the end of the shorter tail is at most |mean|.
+    A few values beyond the usual end, such as refunds among claims, make that distance large, so a second
+    limit rests on E|y - median| <= E|y|. That one allows for chance in the mean. The first does so only if
+    both tails are heavy, where the hinges find the centre better than the mean does.
     """
     median = best_shift(y, weights, 0.5)
     skew = abs(mean - median)
     # The sample shows the shorter tail well, and the exact mean gives the other's excess over it.
-    tail = np.maximum(median - y if mean > median else y - median, 0)[weights > 0]
-    deviation = 2 * weights[weights > 0] @ tail
-    distance = min(skew + tail.max(), FARTHEST_END * (skew + deviation))
-    chance = np.clip(tail.max() - LIGHT_TAIL * deviation, 0, CHANCE_BIAS * standard_error)
-    return float(MOST_BIAS * distance + chance)
+    tail = np.maximum(median - y if mean > median else y - median, 0)
+    deviation, end, chance = 2 * weights @ tail, tail[weights > 0].max(), CHANCE_BIAS * standard_error
+    by_end = MOST_BIAS * (skew + end) + np.clip(end - LIGHT_TAIL * deviation, 0, chance)
+    return float(min(by_end, MOST_BIAS_OF_SIZES * (skew + deviation) + chance))
 
 
 def choose_mix(residuals: Residuals, loss: Loss, most_bias: float | None = None) -> tuple[float, float]:

@@ -1,55 +1,34 @@
-"""What all the estimators share: the common parameters, fitting, prediction and saving."""
+"""What all the estimators do: fitting, prediction and saving."""
 
 import copy
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
-from numpy.random import RandomState
 
 from ..automatic.wild import WildRows
 from ..data import Dataset, Schema
 from ..data.chunk import Array
-from ..errors import DataError, ParameterError
+from ..errors import DataError
 from ..fit.checkpoint import Checkpoint
 from ..fit.run import fit_model
 from ..fit.screening import warn_of_wild_rows
-from ..fit.settings import FeatureSettings, FitSettings
-from ..model.arrays import KERNELS, SMOOTHNESSES
+from ..fit.settings import FitSettings
 from ..model.file import save_model
 from ..model.importance import importances
 from ..model.log_target import balanced
 from ..model.metrics import Scoring
 from ..model.model import Model
-from ..model.targets import loss_weights, require_one_target, target_names
-from ..objective import Loss
+from ..model.targets import loss_weights, target_names
 from ..passes.cluster import open_data
-from ..plan.planner import Plan, SolverSettings
+from ..plan.planner import Plan
 from ..progress import Monitor, ProgressBar
 from ..system.output import Path
-from ..system.resources import Resources
-from .compatibility import Regressor, feature_names_out, not_fitted
+from .compatibility import feature_names_out, not_fitted
+from .configured import Configured
 from .convergence import warn_if_not_converged
 from .migration import install_stand_ins
-from .parameters import (
-    COUNT,
-    FLAG,
-    FRACTION,
-    GAMMA,
-    INTERACTIONS,
-    NON_NEGATIVE,
-    POSITIVE,
-    RESOURCES,
-    Rule,
-    check_parameters,
-    integer,
-    number,
-    one_of,
-    parameter,
-    positive_or,
-)
 from .prediction import passes_for, predict_all, predict_few, predict_lazily
 from .training_rows import ALL_ROWS, TrainingRows
 
@@ -59,11 +38,6 @@ if TYPE_CHECKING:
 
 install_stand_ins()
 
-_PATH = Rule("a path", lambda value: isinstance(value, str | os.PathLike), str).or_none()
-_WHOLE_SEED = integer("a whole number from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32).or_none()
-_SEED = replace(
-    _WHOLE_SEED, accepts=lambda value: isinstance(value, RandomState) or _WHOLE_SEED.accepts(value)
-)
 _FITTED = frozenset(
     "model_ coef_ intercept_ epsilon_ objective_ duality_gap_ converged_ n_passes_ n_skipped_ "  # noqa: SIM905
     "kernel_ gamma_ outliers_ C_ lambda1_ lambda2_ width_penalty_".split()
@@ -71,8 +45,8 @@ _FITTED = frozenset(
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(Regressor):
-    """A subclass adds the parameters of its loss.
+class Estimator(Configured):
+    """The base of the public classes.
 
     With several targets, `coef_` has a row for each, and `intercept_`, `epsilon_`, `objective_`,
     `duality_gap_` and the loss's weights have an entry for each. `converged_` speaks for all.
@@ -118,67 +92,8 @@ class Estimator(Regressor):
         The model's name in its file and on the command line.
     """
 
-    kind: ClassVar[str]
-    # The loss's weights where they are None. If all are, the fit is automatic.
-    _USUAL: ClassVar[dict[str, float]]
     # The state of `partial_fit`. It is not a parameter, so it is not annotated.
     _stream = cast("Stream | FirstRows | None", None)
-
-    scale: str = parameter("auto", one_of("auto", "standard", "none"), "how columns and target are scaled")
-    log_target: bool = parameter(
-        False, FLAG, "fit the logarithm of a skewed amount, and predict in its units"
-    )
-    strength: float | str | None = parameter(
-        None,
-        positive_or("auto").or_none(),
-        "a factor on the whole loss, or auto (in an automatic fit auto, else 1)",
-    )
-    outliers: str | None = parameter(
-        None,
-        one_of("skip", "keep").or_none(),
-        "what rows with wild values get (in an automatic fit skip, else keep)",
-    )
-    solver: str = parameter(
-        "dcd", one_of("dcd", "asgd"), "the method: dcd ends on a certified gap; asgd takes fixed passes"
-    )
-    tol: float = parameter(1e-4, FRACTION, "the relative duality gap at which dcd stops")
-    max_passes: int | None = parameter(
-        None, COUNT.or_none(), "the most solver passes (5 for asgd, 5000 for dcd)"
-    )
-    kernel: str = parameter(
-        "linear",
-        one_of("linear", "spline", *KERNELS, "auto"),
-        "the kernel; auto compares them on held-out rows",
-    )
-    interactions: Any = parameter(
-        20, INTERACTIONS, "the most pairs of columns that splines may combine, or the pairs: a:b,a:c"
-    )
-    gamma: Any = parameter(
-        None,
-        GAMMA,
-        "the kernel's metric, on scaled columns: learn (a width for each column), learn-full (a linear map), "
-        "scale, or its values (learn for rbf and matern under scale auto, else scale)",
-    )
-    gamma_factor: float = parameter(1.0, POSITIVE, "a factor on a gamma that comes from the data")
-    smoothness: float = parameter(
-        1.5, number("0.5, 1.5 or 2.5", lambda value: value in SMOOTHNESSES), "the Matern kernel's order"
-    )
-    degree: int = parameter(
-        3, integer("from 1 to 20", lambda value: 1 <= value <= 20), "the polynomial's degree"
-    )
-    coef0: float = parameter(1.0, NON_NEGATIVE, "the polynomial's constant")
-    n_components: int = parameter(1000, COUNT, "the kernel's landmarks; as many as rows is the exact kernel")
-    coverage: float | None = parameter(
-        None, FRACTION.or_none(), "calibrate intervals to cover this share of rows"
-    )
-    memory: str | float = parameter(*RESOURCES["memory"])
-    n_jobs: int | None = parameter(*RESOURCES["n_jobs"])
-    random_state: int | RandomState | None = parameter(0, _SEED, "the seed")
-    checkpoint: Path | None = parameter(
-        None, _PATH, "save the state here after each pass, and resume from it"
-    )
-    verbose: bool = parameter(False, FLAG, "show progress", command_line=False)
-    warm_start: bool = parameter(False, FLAG, "start from the last fit", command_line=False)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> Self:
         """Fit the model, within `memory` however many rows there are.
@@ -210,7 +125,7 @@ class Estimator(Regressor):
         WildValueWarning
             If rows are skipped for wild values.
         """
-        self._settings()
+        self._settings()  # bad settings are refused before any data is read
         with (
             ProgressBar() if self.verbose else Monitor() as monitor,
             open_data(X, y, sample_weight, self._resources(), client) as dataset,
@@ -274,6 +189,7 @@ class Estimator(Regressor):
         rows: TrainingRows,
         checkpoint: Checkpoint | None,
     ) -> Model:
+        """With a kernel other than "auto"."""
         start = getattr(self, "model_", None) if self.warm_start else None
         dataset.reuse()
         monitor.begin(dataset.n_rows)
@@ -286,31 +202,13 @@ class Estimator(Regressor):
             warn_of_wild_rows(wild, dataset.locate(wild.row), schema)
 
         rows = rows.for_kernel(self.kernel)
-        seeded = (
-            replace(settings, features=replace(settings.features, seed=checkpoint.seed))
-            if checkpoint
-            else settings
-        )
-        with rows.passes(dataset, self._resources(), seeded, monitor.rows_done) as (passes, schema, link):
+        settings = settings.with_seed(checkpoint.seed) if checkpoint else settings
+        with rows.passes(dataset, self._resources(), settings, monitor.rows_done) as (passes, schema, link):
             model = fit_model(passes, schema, settings, monitor, start, checkpoint, plan, warn)
             if link:
                 tame = passes.viewed(skipped[0].fences) if skipped else passes
                 model = replace(model, link=balanced(model, link, tame))
         return replace(model, summary=replace(model.summary, rows=model.summary.rows - rows.n_held))
-
-    def _require_suits(self, n_targets: int) -> None:
-        if not self._TAKES_MANY_TARGETS:
-            require_one_target(
-                n_targets, type(self).__name__, "use MADRRegressor (--model madr), or fit each by itself"
-            )
-        if self.kernel in ("spline", "auto"):
-            require_one_target(
-                n_targets, f'kernel="{self.kernel}"', "use another kernel, or fit each by itself"
-            )
-        if self.log_target:
-            require_one_target(n_targets, "log_target", "take the logarithms yourself, or fit each by itself")
-        if self.checkpoint is not None:
-            require_one_target(n_targets, "checkpoint", "leave it out")
 
     def _adopt(self, model: Model) -> Self:
         """Take this as the fitted model, and set the fitted attributes."""
@@ -473,67 +371,6 @@ class Estimator(Regressor):
                 self._fitted_model()
             return object.__getattribute__(self, name)
 
-    def _resources(self) -> Resources:
-        return Resources.parse(self.memory, self.n_jobs)
-
-    def _settings(self) -> FitSettings:
-        """Check the parameters, and derive the settings of a fit."""
-        check_parameters(self)
-        source = RandomState() if self.random_state is None else self.random_state
-        seed = int(source.randint(2**32, dtype=np.int64) if isinstance(source, RandomState) else source)
-        terms, automatic = self._terms(self.get_params()), self._is_automatic()
-        strength = self.strength or ("auto" if automatic else 1.0)
-        features = self._feature_settings(seed)
-        solver = SolverSettings(self.solver, float(self.tol), self.max_passes)
-        parameters = self.get_params()
-        del parameters["checkpoint"]  # a path has no place in a saved model
-        if isinstance(self.random_state, RandomState):
-            parameters["random_state"] = seed
-        return FitSettings(
-            self.kind,
-            parameters,
-            tuple(self._losses(**terms)),
-            features,
-            solver,
-            self._level(),
-            self.coverage,
-            strength=None if isinstance(strength, str) else float(strength),
-            free_mix=automatic and self._has_free_mix(),
-            skips_wild=self.outliers == "skip" or (automatic and self.outliers is None),
-            terms=terms,
-        )
-
-    def _feature_settings(self, seed: int) -> FeatureSettings:
-        gamma = self.gamma
-        if gamma is None:
-            gamma = "learn" if self.kernel in ("rbf", "matern") and self.scale == "auto" else "scale"
-        sizes = int(self.degree), self.coef0, int(self.n_components)
-        features = FeatureSettings(
-            self.scale, self.kernel, gamma, *sizes, seed, float(self.smoothness), float(self.gamma_factor)
-        )
-        if isinstance(pairs := self.interactions, list | tuple):
-            pairs = tuple(
-                tuple(each if isinstance(each, str) else int(each) for each in pair) for pair in pairs
-            )
-        features = replace(features, interactions=pairs if isinstance(pairs, tuple) else int(pairs))
-        if not isinstance(gamma, str):
-            return features.with_gamma(gamma)
-        if self.kernel == "poly" and features.learns_metric:
-            raise ParameterError(f'gamma="{gamma}" needs kernel="rbf" or "matern"; for "poly" use "scale"')
-        return features
-
-    def _terms(self, parameters: dict[str, Any]) -> dict[str, float]:
-        return {
-            name: float(usual if parameters[name] is None else parameters[name])
-            for name, usual in self._USUAL.items()
-        }
-
-    def _is_automatic(self) -> bool:
-        return self.scale != "none" and all(getattr(self, name) is None for name in self._USUAL)
-
-    def _has_free_mix(self) -> bool:
-        return False
-
     def _fitted_model(self) -> Model:
         if "model_" not in vars(self):
             if self._stream is None:
@@ -546,13 +383,6 @@ class Estimator(Regressor):
         """With its training rows' statistics, which a stream's model may lack."""
         model = self._fitted_model()
         return self._stream.described(model) if self._stream else model
-
-    def _losses(self, **terms: float) -> list[Loss]:
-        raise NotImplementedError
-
-    def _level(self) -> float | None:
-        """The nominal coverage of the model's uncalibrated band."""
-        return None
 
     def _predict(self, X: Any, interval: bool, client: Any) -> Array:
         model = self._fitted_model()

@@ -1,7 +1,7 @@
 """nu-MADR regression with its settings chosen by cross-validation."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -24,7 +24,7 @@ from .base import Estimator
 from .kinds import compare_kinds
 from .madr import MADRRegressor
 from .parameters import COUNT, Rule, one_of, parameter, public
-from .search_rows import SearchOfTargets, SearchRows
+from .search_rows import GroupRows, SearchRows
 from .training_rows import ALL_ROWS, TrainingRows
 
 # scikit-learn's name of a score: the metric, and the sign that makes higher better.
@@ -66,6 +66,23 @@ class _Search(Estimator):
 
     param_grid: Any = parameter(None, _GRID, "the settings to try", command_line=False)
     cv: Any = parameter(5, _CV, "the number of folds, or loo for the leave-one-out estimate")
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """Makes the estimator for a setting of the grid."""
+
+    common: dict[str, Any]  # the values of the parameters that a setting does not name
+    kinds: tuple[dict[str, Any], ...] = ()  # as `Summary.kinds`, if any setting has kernel="auto"
+
+    def is_auto(self, setting: Setting) -> bool:
+        return (self.common | setting)["kernel"] == "auto"
+
+    def __call__(self, setting: Setting) -> MADRRegressor:
+        if self.kinds and self.is_auto(setting):
+            kind = self.kinds[0]["parameters"]
+            setting = kind | setting | {"kernel": kind["kernel"]}
+        return MADRRegressor(**self.common).set_params(**setting)
 
 
 @public
@@ -148,25 +165,17 @@ class MADRRegressorCV(MADRRegressor, _Search):
         own = self._settings()
         seed = own.features.seed
         common = {each.name: getattr(self, each.name) for each in fields(MADRRegressor)}
-        common |= {"random_state": seed, "outliers": "skip" if own.skips_wild else "keep"}
+        candidate = _Candidates(common | {"random_state": seed, "outliers": own.outliers})
         grid, blocks = self._given_grid(), rows.blocks or self._blocks(dataset, seed)
         folds = self._make_folds(dataset.n_rows, seed, blocks)
         dealt = not blocks and self.folds == "hash" and (COUNT.accepts(self.cv) or isinstance(self.cv, str))
-
         for setting in grid or [{}]:
-            MADRRegressor(**common).set_params(**setting)._require_suits(dataset.n_targets)
+            candidate(setting)._require_suits(dataset.n_targets)
         if not folds:
             require_one_target(dataset.n_targets, 'cv="loo"', "give a number of folds")
-        kinds: tuple[dict[str, Any], ...] = ()
-        if any((common | setting)["kernel"] == "auto" for setting in grid or [{}]):
+        if any(map(candidate.is_auto, grid or [{}])):
             raced = replace(rows, blocks=blocks or self._runs(dataset))
-            kinds = compare_kinds(MADRRegressor(**common), dataset, monitor, raced)
-
-        def candidate(setting: Setting) -> MADRRegressor:
-            if (common | setting)["kernel"] == "auto":
-                kind = kinds[0]["parameters"]
-                setting = kind | setting | {"kernel": kind["kernel"]}
-            return MADRRegressor(**common).set_params(**setting)
+            candidate = replace(candidate, kinds=compare_kinds(candidate({}), dataset, monitor, raced))
 
         def validate(more: list[Setting]) -> Validation:
             monitor.settings_added(len(more))
@@ -178,52 +187,47 @@ class MADRRegressorCV(MADRRegressor, _Search):
         dataset.reuse()
         monitor.begin(dataset.n_rows)
         with ExitStack() as exits:
-            searched = (SearchRows if dataset.n_targets == 1 else SearchOfTargets)(
+            searched = SearchRows(
                 dataset, self._resources(), rows, own, features, dealt, monitor.rows_done, exits
             )
-            if not folds and (cause := _against_leave_one_out(searched.screened.grouped, features)):
+            if not folds and (cause := _against_leave_one_out(searched.first.has_copies, features)):
                 warnings.warn(f"{cause}; using 5 folds", stacklevel=2)
                 folds = make_folds("hash", 5, dataset.n_rows, seed)
-            if not grid:
-                (passes, _), statistics = searched.of(features[0].kernel), searched.screened.statistics
-                if features[0].kernel == "spline":
-                    mixes = [candidate(mix)._settings() for mix in SPLINE_MIXES]
-                    whole = searched.splines.default_grid(
-                        statistics, mixes, self._is_given("interactions", fixed)
-                    )
-                else:
-                    whole = default_grid(passes, features[0], statistics, self.gamma is not None)
-                if dataset.n_targets > 1 and not any(
-                    self._is_given(name, fixed) for name in (*self._USUAL, "strength")
-                ):
-                    whole = with_own_strengths(whole)
-                grid = self._default_grid(whole, fixed)
-            validation, (metric, _) = validate(grid), SCORINGS[self.scoring]
-            for _ in range(MOST_EXTENSIONS if self.param_grid is None else 0):
-                means = validation.scores[metric].mean(axis=1)
-                if not (more := beyond_edges(grid, np.sqrt(np.abs(1 - means)) if metric == "r2" else means)):
-                    break
-                grid, validation = grid + more, validation + validate(more)
-        if unfinished := np.count_nonzero(~validation.finished):
-            warnings.warn(
-                f"{unfinished} of the search's {validation.finished.size} fits stopped short of tol, so "
-                "their scores may be off; raise max_passes or memory, or lower C",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            grid = grid or self._default_grid(searched.first, candidate, dataset.n_targets, fixed)
+            grid, validation = self._search(grid, validate)
+
         results = _results(grid, validation, self.scoring)
         best = int(np.argmin(results["rank_test_score"]))
         monitor.begin(dataset.n_rows)
         estimator = candidate(grid[best])
-        rows = rows if self.coverage is None else searched.as_searched(estimator.kernel)
+        rows = rows if self.coverage is None else searched.first.as_searched(estimator.kernel)
         model = estimator._fit_dataset(dataset, monitor, plan, rows).model_
-        if (common | grid[best])["kernel"] == "auto":
-            estimator._adopt(replace(model, summary=replace(model.summary, kinds=kinds)))
+        if candidate.is_auto(grid[best]):
+            estimator._adopt(replace(model, summary=replace(model.summary, kinds=candidate.kinds)))
         self._adopt(estimator.model_)
         self.cv_results_, self.n_splits_ = results, len(folds) or 1
         self.best_index_, self.best_params_, self.best_estimator_ = best, grid[best], estimator
         self.best_score_ = float(results["mean_test_score"][best])
         return self
+
+    def _search(
+        self, grid: list[Setting], validate: Callable[[list[Setting]], Validation]
+    ) -> tuple[list[Setting], Validation]:
+        """Score the grid. A default one is extended while the best setting lies at its edge."""
+        validation, (metric, _) = validate(grid), SCORINGS[self.scoring]
+        for _ in range(MOST_EXTENSIONS if self.param_grid is None else 0):
+            means = validation.scores[metric].mean(axis=1)
+            if not (more := beyond_edges(grid, np.sqrt(np.abs(1 - means)) if metric == "r2" else means)):
+                break
+            grid, validation = grid + more, validation + validate(more)
+        if unfinished := np.count_nonzero(~validation.finished):
+            warnings.warn(
+                f"{unfinished} of the search's {validation.finished.size} fits stopped short of tol, so "
+                "their scores may be off; raise max_passes or memory, or lower C",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return grid, validation
 
     @property
     def partial_fit(self) -> Any:
@@ -235,7 +239,7 @@ class MADRRegressorCV(MADRRegressor, _Search):
         return None if self.folds == "hash" else Blocks.in_order(dataset)
 
     def _blocks(self, dataset: Dataset, seed: int) -> Blocks | None:
-        """Of the groups or the times by which the folds are to go."""
+        """The rows' blocks, if the folds go by groups or by time."""
         _, groups = getattr(self, "_labels", (None, None))
         if dataset.options.groups or dataset.options.time:
             if groups is not None:
@@ -275,8 +279,19 @@ class MADRRegressorCV(MADRRegressor, _Search):
     def _is_given(self, name: str, fixed: Iterable[str]) -> bool:
         return name in fixed or not np.array_equal(getattr(self, name), getattr(MADRRegressor, name))
 
-    def _default_grid(self, whole: list[Setting], fixed: Iterable[str]) -> list[Setting]:
-        """The default grid, less the parameters that the user has set."""
+    def _default_grid(
+        self, rows: GroupRows, candidate: _Candidates, n_targets: int, fixed: Iterable[str]
+    ) -> list[Setting]:
+        """The grid that suits the data, less the parameters that the user has set."""
+        if (features := candidate({})._settings().features).kernel == "spline":
+            mixes = [candidate(mix)._settings() for mix in SPLINE_MIXES]
+            whole = rows.splines.default_grid(rows.statistics, mixes, self._is_given("interactions", fixed))
+        else:
+            whole = default_grid(
+                rows.of(features.kernel)[0], features, rows.statistics, self.gamma is not None
+            )
+        if n_targets > 1 and not any(self._is_given(name, fixed) for name in (*self._USUAL, "strength")):
+            whole = with_own_strengths(whole)
         names = (each.name for each in fields(MADRRegressor))
         given = {name: getattr(self, name) for name in names if self._is_given(name, fixed)}
         if given.get("lambda1", 0) < 0:

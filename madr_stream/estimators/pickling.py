@@ -81,7 +81,7 @@ def set_state(estimator: Any, state: dict[str, Any]) -> None:
         stored = object.__new__(type(estimator))  # as it was at the last partial_fit
         vars(stored).update(state | paused.settings["parameters"])
         settings, paused.resources = stored._settings(), stored._resources()
-        paused.settings = replace(settings, features=replace(settings.features, seed=paused.settings["seed"]))
+        paused.settings = settings.with_seed(paused.settings["seed"])
         if isinstance(paused, FirstRows) and paused.stream:
             paused.stream.settings, paused.stream.resources = paused.settings, paused.resources
     if model:

@@ -17,7 +17,7 @@ from ..data import Chunk, Dataset, Schema
 from ..data.chunk import Array
 from ..fit.calibration import HoldOut
 from ..fit.groups import Group, in_groups
-from ..fit.screening import Screened, screen
+from ..fit.screening import screen
 from ..fit.settings import FeatureSettings, FitSettings
 from ..model.model import LogLink
 from ..passes.jobs import Broadcast, selected
@@ -31,7 +31,7 @@ from ..search.validation import OnFits, Validation, cross_validate, leave_one_ou
 from ..system.resources import Resources
 from .training_rows import TrainingRows
 
-MEMORY_PER_ROW = 4  # times what a row's key and flag take
+MEMORY_PER_ROW = 4  # so that the rows' keys and flags take at most a quarter of the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,8 @@ class _RowTable(Broadcast):
 
 @dataclass(frozen=True)
 class _WithKeys(TrainingRows):
+    """Training rows that take the keys of another form of the table."""
+
     table: _RowTable = _RowTable(None, None)
 
     @contextmanager
@@ -57,8 +59,8 @@ class _WithKeys(TrainingRows):
             yield passes.viewed(self.table), schema, link
 
 
-class SearchRows:
-    """Without the wild rows and the calibration rows. If folds are `dealt`, they keep copies together."""
+class GroupRows:
+    """The rows of one target, or of a group of them, without the wild rows and the calibration rows."""
 
     def __init__(
         self,
@@ -70,7 +72,7 @@ class SearchRows:
         dealt: bool,
         on_rows: OnRows,
         exits: ExitStack,
-        group: Group | None = None,
+        group: Group | None,
     ):
         # Rows that are set aside for the levels' effects would give a fold its own groups, or its future.
         self._rows, self._is_table = replace(rows, effects=dealt), dataset.schema.encoder is not None
@@ -88,8 +90,9 @@ class SearchRows:
         )
         training = HoldOut.for_fit(passes.n_rows, settings)
         settings = replace(settings, features=replace(widest, seed=seed))
-        self.screened: Screened = screen(passes, settings, training, splits=dealt or training is not None)
-        passes = self.screened.passes.viewed(partial(selected, selection=training))
+        screened = screen(passes, settings, training, splits=dealt or training is not None)
+        self.statistics, self.has_copies = screened.statistics, screened.grouped
+        passes = screened.passes.viewed(partial(selected, selection=training))
         self._table = _table_of(passes) if others else _RowTable(None, None)
         self._forms = {self._first: (passes if dealt else passes.viewed(partial(replace, keys=None)), schema)}
         table = self._table if dealt else replace(self._table, keys=None)
@@ -124,7 +127,7 @@ class SearchRows:
         return Validation({name: each[order] for name, each in found.scores.items()}, found.finished[order])
 
     def as_searched(self, kernel: str) -> TrainingRows:
-        """The rows of a fit that holds out the calibration rows that the search did."""
+        """The rows for a final fit, such that it holds out the same calibration rows as the search."""
         if (form := self._form(kernel)) == self._first:
             return form
         return _WithKeys(**vars(form), table=replace(self._table, used=None))
@@ -133,8 +136,8 @@ class SearchRows:
         return self._rows.for_kernel(kernel) if self._is_table else self._rows
 
 
-class SearchOfTargets(SearchRows):
-    """Each group of targets has rows of its own. The first stands for all where a grid is laid out."""
+class SearchRows:
+    """Each group of targets has its own rows. If folds are `dealt` at random, they keep copies together."""
 
     def __init__(
         self,
@@ -147,22 +150,27 @@ class SearchOfTargets(SearchRows):
         on_rows: OnRows,
         exits: ExitStack,
     ):
-        def rows_of(group: Group) -> SearchRows:
-            found = SearchRows(dataset, resources, rows, settings, features, dealt, on_rows, exits, group)
-            if not self._groups:
-                vars(self).update(vars(found))
-            del found.screened  # for its sample's memory
-            return found
-
-        self._groups: list[tuple[float, SearchRows]] = []
+        rows_of = partial(GroupRows, dataset, resources, rows, settings, features, dealt, on_rows, exits)
+        self._groups: list[tuple[float, GroupRows]] = []  # with their shares of the targets
+        if dataset.n_targets == 1:
+            self._groups.append((1.0, rows_of(None)))
+            return
         with rows.passes(dataset, resources, settings, lambda _: None, True) as (passes, schema, _):
-            shapes = [each.shape(passes.shape) for each in set(features)]
-            plans = (make_plan(shape, settings.losses, settings.solver, resources) for shape in shapes)
             most = min(
-                targets_in_group(shape, resources, plan) for shape, plan in zip(shapes, plans, strict=True)
+                targets_in_group(
+                    shape, resources, make_plan(shape, settings.losses, settings.solver, resources)
+                )
+                for shape in {each.shape(passes.shape) for each in features}
             )
             for group, found in in_groups(passes, schema, most, rows_of):
+                if self._groups:
+                    del found.statistics  # frees its sample
                 self._groups.append((len(group.numbers) / dataset.n_targets, found))
+
+    @property
+    def first(self) -> GroupRows:
+        """It stands for all where a grid is laid out."""
+        return self._groups[0][1]
 
     def validate(
         self, candidates: Sequence[FitSettings], folds: Sequence[Fold], on_fits: OnFits

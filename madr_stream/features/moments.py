@@ -11,14 +11,14 @@ from ..data.chunk import Array, Chunk
 
 LEAST_VARIANCE = 1e-290  # below this, squares underflow
 NO_REACH = np.zeros(1)  # where it was not asked for
-MOST_REPEATS = 10_000  # a larger mean weight is a unit of the weights, and no count
+MOST_REPEATS = 10_000  # whole weights with a larger mean are taken for amounts, not for counts of rows
 # The deviation, as a share of the mean, that rounding alone can give a column, by the size of its numbers.
 ROUNDING_NOISE = {4: 2 * 2.0**-23, 8: 64 * 2.0**-52}
 
 
 @dataclass(frozen=True)
 class Moments:
-    weight: float
+    weight: Any  # a number; or one for each column, if they have different rows
     mean: Array
     scatter: Array  # the weighted sum of squared deviations: exactly zero for a constant column
     present: Array  # the weight of the values that are not zero
@@ -26,6 +26,14 @@ class Moments:
     fractional: bool = False  # whether any weight is not a whole number
     noise: float = ROUNDING_NOISE[8]
     reach: Array = field(default_factory=lambda: NO_REACH)  # the longest distance seen between two values
+
+    @classmethod
+    def of_columns(cls, values: Array, weights: Array) -> "Moments":
+        """Without `present`, for a matrix whose every value has a weight of its own."""
+        origin, weight = values[weights.argmax(axis=0), np.arange(values.shape[1])], weights.sum(axis=0)
+        shift = (weights * (offsets := values - origin)).sum(axis=0) / (weight + (weight == 0))
+        scatter = (weights * (offsets - shift) ** 2).sum(axis=0)
+        return cls(weight, (origin + shift) * (weight > 0), scatter, np.zeros_like(weight))
 
     def take(self, columns: Array | list[int]) -> "Moments":
         parts = {name: getattr(self, name)[columns] for name in ("mean", "scatter", "present")}
@@ -51,13 +59,15 @@ class Moments:
         return self.present / self.weight
 
     def __add__(self, other: "Moments") -> "Moments":
-        if not (self.weight and other.weight):
-            return self if self.weight else other
+        """The update of Chan, Golub and LeVeque (1983). A column without weight has a mean of zero."""
+        if not (np.count_nonzero(self.weight) and np.count_nonzero(other.weight)):
+            return self if np.count_nonzero(self.weight) else other
         weight, step = self.weight + other.weight, other.mean - self.mean
+        divisor = weight + (weight == 0)
         return Moments(
             weight,
-            self.mean + step * (other.weight / weight),
-            self.scatter + other.scatter + step**2 * (self.weight * other.weight / weight),
+            self.mean + step * (other.weight / divisor),
+            self.scatter + other.scatter + step**2 * (self.weight * other.weight / divisor),
             self.present + other.present,
             self.n_rows + other.n_rows,
             self.fractional or other.fractional,
@@ -87,7 +97,7 @@ class MomentSums:
         return held
 
     def count(self, chunk: Chunk) -> None:
-        """Note all of these rows but their values."""
+        """Add these rows' weights and count, without their values."""
         weight = float(chunk.n_rows if chunk.weights is None else chunk.weights.sum())
         self._n_rows += chunk.n_rows if chunk.weights is None else int(np.count_nonzero(chunk.weights))
         self._noise = max(self._noise, ROUNDING_NOISE[chunk.values.itemsize])

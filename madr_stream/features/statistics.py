@@ -52,14 +52,18 @@ class Sample:
     def take(self, places: Array) -> "Sample":
         return Sample(self.rows.take(places), self.numbers[places], self.priorities[places], self.threshold)
 
+    def head(self, most: int) -> "Sample":
+        """A copy of the first rows."""
+        return self.take(np.arange(min(most, len(self.numbers))))
+
     def __add__(self, other: "Sample") -> "Sample":
-        """The other's rows follow these, and stand for as many."""
+        """These rows and then the other's, all with this sample's threshold."""
         numbers = np.append(self.numbers, other.numbers)
         priorities = np.append(self.priorities, other.priorities)
         return Sample(concatenate([self.rows, other.rows]), numbers, priorities, self.threshold)
 
     def weighted(self, selection: Selection | None) -> Chunk:
-        """The rows with weights that stand for all rows."""
+        """The rows with the weights max(own, threshold), under which sums estimate those of all rows."""
         weights = np.maximum(self.rows.row_weights(), self.threshold)
         return selected(replace(self.rows, weights=weights), selection, self.numbers)
 
@@ -108,7 +112,10 @@ class SampleJob(MapReduceJob):
 
     @cached_property
     def _candidates(self) -> tuple[int, Array, Array] | None:
-        """Without weights, one row stands for each group of neighbours and the others need no draw."""
+        """For rows without weights: a group size, and one row of each group of neighbours with its priority.
+
+        The sample is drawn from those alone, so the other rows need no hash.
+        """
         runs = np.array([[0, self.n_rows]]) if self.runs is None else self.runs
         ends = np.cumsum(runs[:, 1] - runs[:, 0])
         if (group := int(ends[-1] / (1.5 * self.size))) < 2:
@@ -160,13 +167,13 @@ class RowsAt(MapReduceJob):
 
 
 def rows_at(passes: Passes, numbers: Array) -> Chunk:
-    """It takes a pass."""
+    """The rows with these numbers, in that order, in one pass."""
     job = RowsAt(numbers)
     return job.rows(passes.run([job])[0])
 
 
 def draw_sample(passes: Passes, size: int, seed: int, selection: Selection | None) -> Sample:
-    """It takes a pass."""
+    """A sample of the selection, in one pass."""
     lane_bytes = sample_lane_bytes(size, passes.shape.row_bytes) * passes.dataset.has_weights
     ((sample,),) = passes.run([SampleJob(size, passes.n_rows, seed, selection, lane_bytes)])
     return sample

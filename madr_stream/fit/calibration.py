@@ -27,7 +27,8 @@ from .units import in_user_units
 
 FEWEST_ROWS_PER_HELD = 5
 PLENTY_HELD = 20_000  # these fix the coverage to within half a point
-SIZES_CURVATURE, SIZES_SHARE = 0.1, 0.05  # of the fit of the residuals' sizes; or its share of the model's
+# The curvature of the ridge regression of |residual|; on splines, its share of the model's own.
+SIZES_CURVATURE, SIZES_SHARE = 0.1, 0.05
 ROUNDING = 1e-14  # as a share of the numbers that a bound is compared with
 
 
@@ -60,7 +61,7 @@ class HoldOut:
         return one_in_each(self.stride, start, stop, self.seed)
 
     def __call__(self, row_numbers: Array) -> Array:
-        count = len(row_numbers)
+        count = len(row_numbers)  # a run of rows needs one hash for each stride, not for each row
         if count < 2 or not np.array_equal(row_numbers[1:], row_numbers[:-1] + 1):
             return row_numbers % self.stride != scramble(row_numbers // self.stride, self.seed) % self.stride
         belongs = np.ones(count, bool)
@@ -69,7 +70,30 @@ class HoldOut:
 
 
 def fewest_held(coverage: float) -> int:
+    """The least n with n / (n + 1) >= coverage."""
     return math.ceil(coverage / (1 - coverage) - 1e-9)
+
+
+def with_calibrated_band(
+    model: Model,
+    prepared: Prepared,
+    function: Array,
+    settings: FitSettings,
+    hold_out: HoldOut,
+    passes: Passes,
+    sample: Chunk,
+) -> Model:
+    """`function` is the prediction's scaled (w, b). `passes` and `sample` are of the stored rows.
+
+    A twin model keeps the shape of its own band. No side is narrower than half of the mean reach.
+    """
+    assert settings.coverage is not None
+    if len(settings.losses) == 1:
+        model = replace(model, band=_band_of_residuals(prepared, function, settings))
+    _, lower, upper = np.moveaxis(model.predict_chunk(replace(sample, dropped=None), interval=True), -1, 0)
+    floor = one_or_all(np.atleast_1d(np.average(upper - lower, axis=0, weights=sample.weights) / 4))
+    floor += (floor == 0) * 1e-12 * prepared.designs[0].scaling.y_scale
+    return replace(model, band=calibrated(model, floor, hold_out, settings.coverage, passes))
 
 
 def calibrated(model: Model, floor: Any, hold_out: HoldOut, coverage: float, passes: Passes) -> Band:
@@ -120,12 +144,7 @@ class _HeldScores(MapReduceJob):
         return [np.concatenate([part for parts in results for part in parts], axis=1)]
 
 
-def typical_reach(model: Model, sample: Chunk) -> Any:
-    _, lower, upper = np.moveaxis(model.predict_chunk(replace(sample, dropped=None), interval=True), -1, 0)
-    return one_or_all(np.atleast_1d(np.average(upper - lower, axis=0, weights=sample.weights) / 2))
-
-
-def band_of_residuals(prepared: Prepared, function: Array, settings: FitSettings) -> Band:
+def _band_of_residuals(prepared: Prepared, function: Array, settings: FitSettings) -> Band:
     """A width that follows the input: the ridge regression of the residuals' sizes on the same features.
 
     `function` is the prediction's (w, b), or has a row of it for each target.
@@ -134,11 +153,8 @@ def band_of_residuals(prepared: Prepared, function: Array, settings: FitSettings
     sizes = partial(_residual_sizes, design.features, *design.scaling.to_predictor(function))
     passes = prepared.passes.viewed(sizes)
     target = passes.run([MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)])[0][1]
-    deviation = np.sqrt(target.variance)
     gram = design.gram and replace(design.gram, cross=np.zeros_like(design.gram.cross))
-    scaling = replace(
-        design.scaling, y_centre=one_or_all(target.mean), y_scale=one_or_all(deviation + (deviation == 0))
-    )
+    scaling = design.scaling.with_target("auto", target)
     design = replace(design, scaling=scaling, target=target, sample=sizes(design.sample), gram=gram)
     # Sizes are noisy, so the ridge is stronger than a fit of the target would want.
     curvature, loss, solver = SIZES_CURVATURE, settings.losses[0], replace(settings.solver, tol=1e-3)

@@ -37,7 +37,7 @@ _TYPES = {kind.__name__: kind for kind in (Gram, SolverState, *_PRIMAL_TYPES, *_
 
 
 class Checksum(MapReduceJob):
-    """Of every bit of the data and its place. It does not depend on the chunks, or on the machine."""
+    """A hash of every value and its place. It depends on neither the chunks nor the machine."""
 
     def start(self) -> Array:
         return np.zeros(1, np.uint64)  # sums wrap around
@@ -74,7 +74,8 @@ class Checkpoint:
         text = json.dumps(kept, default=lambda array: array.tolist())
         self._identity = {"settings": json.loads(text), "seed": seed}
         self._saved: dict[str, Any] = {}
-        self._passes, self.kernel = -1, settings["kernel"]  # the one that is fitted, once that is known
+        self._passes = -1  # that the file has seen
+        self.kernel = settings["kernel"]  # the winner of "auto" replaces it
         # The splines and the kinds' comparison, as plain data. Other memory could give another choice.
         self.choices: dict[str, Any] = {}
         if os.path.exists(path) and os.path.getsize(path):

@@ -40,11 +40,17 @@ class DataStatistics:
         return self.selections[0] if len(self.selections) == 1 else None
 
     @property
+    def n_groups(self) -> int:
+        """The number of groups of near-copies, or 0 if the rows have none."""
+        return 0 if self.groups is None else len(np.unique(self.groups))
+
+    @property
     def known(self) -> Sample:
+        """The sample, and then the tails."""
         return self.sample + self.tails if self.tails else self.sample
 
     def keys(self, seed: int) -> RowKeys:
-        """Of several targets, the first tells copies apart."""
+        """Of several targets, only the first is compared."""
         (columns, target), rows = self.moments[0], self.sample.rows.with_targets([0])
         return RowKeys(
             columns, target.take([0]), rows, seed, self.groups, self.order, self.groups is not None
@@ -99,15 +105,11 @@ def feature_order(passes: Passes) -> Sequence[int] | None:
 
 
 def with_tails(passes: Passes, statistics: DataStatistics, settings: FeatureSettings) -> DataStatistics:
-    """One more pass, for a metric that is more than a number. A plain sample has few rows in the tails."""
+    """One more pass, for a vector or matrix gamma. It samples far rows, of which a plain sample has few."""
     sample, (columns, target) = statistics.sample, statistics.moments[0]
-    plain = not (settings.learns_metric or isinstance(settings.gamma, tuple))
-    if (
-        plain
-        or statistics.tails
-        or not sample.threshold
-        or columns.density.mean() <= DENSEST_SPARSE_LANDMARKS
-    ):
+    wanted = settings.learns_metric or isinstance(settings.gamma, tuple)
+    has_all_rows, sparse = not sample.threshold, columns.density.mean() <= DENSEST_SPARSE_LANDMARKS
+    if not wanted or statistics.tails or has_all_rows or sparse:
         return statistics
     emphasis = partial(_fourth_power, columns.mean, Scaling.of("auto", columns, target).multiplier)
     lane_bytes = memory.sample_lane_bytes(TAIL_ROWS, passes.shape.row_bytes)
@@ -120,7 +122,7 @@ def with_tails(passes: Passes, statistics: DataStatistics, settings: FeatureSett
 
 
 def _fourth_power(mean: Array, multiplier: Array, chunk: Chunk) -> Array:
-    """Of each scaled row's length."""
+    """|x|^4 for each centred and scaled row x."""
     squares, step = np.empty(chunk.n_rows), max(BLOCK_VALUES // chunk.n_features, 1)
     for first in range(0, chunk.n_rows, step):
         points = Rows(chunk.slice(first, min(first + step, chunk.n_rows)), Shift(mean)).dense()

@@ -27,7 +27,7 @@ class Group:
     n_lacking: int  # rows that other targets have, and these do not
 
     def view(self, passes: Passes) -> Passes:
-        """From passes with all the targets. A row without weight may have gaps in any group."""
+        """The passes with only this group's targets, and with no weight on rows that lack them."""
         passes = _of_targets(passes, self.numbers)
         return passes.viewed(_complete) if passes.dataset.may_lack_targets else passes
 
@@ -59,7 +59,7 @@ def in_groups(
 
 
 def judging_targets(passes: Passes, most: int = MOST_JUDGING) -> Passes:
-    """Some from all over, with their means for their gaps. They serve choices, and are never fitted."""
+    """The passes with evenly spaced targets, whose gaps hold their means. For choices that all share."""
     if (count := passes.shape.n_targets) == 1:
         return passes
     passes = _of_targets(passes, judging_numbers(count, most))
@@ -97,7 +97,7 @@ def _filled(means: Array, chunk: Chunk) -> Chunk:
 
 @dataclass(frozen=True)
 class _KnownSums(MapReduceJob):
-    """Of each target where it is known, and of those rows' weights."""
+    """For each target, the sums of weight * y and of the weights, over the rows that have it."""
 
     count: int
 

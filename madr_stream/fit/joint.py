@@ -21,7 +21,7 @@ from .loop import run_plans
 from .units import make_problem
 
 WIDEST_SUMMED_GAP = 1e-7  # a gap from sums alone must be far below `tol`, as wild rows may dominate those
-HINGE_CURVATURE = 100  # as a multiple of the cap, that the hinges may come to have
+HINGE_CURVATURE = 100  # the most curvature that smoothed hinges may reach, as a multiple of their cap
 
 
 @dataclass
@@ -72,7 +72,11 @@ def solve_jointly(
     on_gap: Callable[[int, float | None], None] = lambda *_: None,
     from_sums: bool = True,
 ) -> Solutions:
-    """`loss` has its epsilon in the user's units. Unless `from_sums`, the Gram matrix is of other targets."""
+    """Targets without hinges are solved in closed form if they can be, and the others by the solvers.
+
+    `loss` has its epsilon in the user's units. `from_sums=False` rules out the closed form, for a design
+    whose Gram matrix was summed with other targets.
+    """
     count, plan = design.n_targets, plan_for(loss)
     solutions, tol = Solutions.empty(count, design.size), plan.settings.tol
     strengths, tubes = (np.broadcast_to(each, count) for each in (choice.strength, choice.tube))
@@ -109,7 +113,11 @@ def solve_jointly(
 
 
 def _waves(design: Design, plan: Plan, numbers: Array, weights: Array) -> Iterator[list[int]]:
-    """Those whose solvers run together. Where only a few factors are kept, their curvatures are alike."""
+    """Sets of targets whose solvers run together, within the memory.
+
+    A Falkon or block preconditioner keeps few factors, so targets that share it need `weights`, the total
+    weights of their losses, that are within its slack of each other.
+    """
     if not len(numbers):
         return
     own_factors = design.gram is not None and not design.spectrum_for(HINGE_CURVATURE * weights.max())

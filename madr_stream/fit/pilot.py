@@ -40,9 +40,11 @@ from .units import make_problem
 
 # The ordinary solvers go on after so many passes, or after one that has not cut the excess by this factor.
 MOST_PASSES, LEAST_PROGRESS = 4, 4
-MOST_REPEATS, STALE = 4, 10.0  # after each of the pilot's rounds; an error, over what chance gives
-FARTHEST_START = 0.3  # a model with a larger excess is of no use to them
-CHOICE_RATIO, SMALL_TUBE = 2.0, 0.125  # choices within this ratio are alike; a factor that hardly matters
+# After each of the pilot's rounds, up to so many are read again if their error is STALE times that of chance.
+MOST_REPEATS, STALE = 4, 10.0
+FARTHEST_START = 0.3  # the relative excess beyond which a model is no use as their warm start
+CHOICE_RATIO = 2.0  # two strengths, or factors on the hinges, within this ratio count as the same choice
+SMALL_TUBE = 0.125  # is added to both factors, since those near zero hardly differ in effect
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Piloted:
 def screen_with_pilot(
     passes: Passes, settings: FitSettings, plan: Plan, how: PilotPlan, monitor: Monitor
 ) -> tuple[Screened, Piloted | None]:
-    """`screen`, with a pilot in its statistics passes. The last one's result, if that could be had."""
+    """`screen`, with a pilot in its statistics passes. Also gives the pilot's fit, if the rows suited one."""
 
     def survey(
         rows: Passes, choice: Choice | None = None, findings: Findings | None = None
@@ -134,7 +136,7 @@ class Pilot:
         return not (np.abs(self._features.less_offsets(columns.mean)) > limits)[columns.scatter > 0].any()
 
     def better_choice(self) -> Choice | None:
-        """That of a sample from all rows, if the first round's was far from it."""
+        """The choice from a sample of all rows, if that of the first round was far from it."""
         choice = self._choose()
         strengths = choice.strength / self._choice.strength
         tubes = (choice.tube + SMALL_TUBE) / (self._choice.tube + SMALL_TUBE)
@@ -214,7 +216,7 @@ class Pilot:
         self._solver.begin_pass()
 
     def _visit(self, numbers: Sequence[int]) -> None:
-        """These rounds, at the solver's next point."""
+        """Read these rounds at the solver's next point. A new one also adds to the statistics."""
         queries = self._solver.queries()
         for number in numbers:
             is_new = number not in self._moments

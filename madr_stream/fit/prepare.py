@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from scipy.linalg import blas
@@ -25,12 +26,13 @@ from ..plan import memory
 from ..plan.planner import FalkonPlan, Plan, kernel_cache
 from ..solvers.design import HELD_SAMPLE_VALUES, Design
 from ..solvers.falkon import Falkon
+from ..system.resources import Resources
 from .data_statistics import DataStatistics, with_tails
 from .kernel_choice import SharedKernel, kernel_and_origins
 from .settings import FeatureSettings
 
 CACHED_SAMPLE_VALUES = 1 << 20  # of the sample of cached kernel values
-FALKON_SAMPLE_ROWS = 2048
+FEWEST_SAMPLE_ROWS, FALKON_SAMPLE_ROWS = 512, 2048
 ROWS_PER_MOVED_LANDMARK = 2  # further ones in Falkon's preconditioner, where k-means has moved the landmarks
 
 
@@ -40,13 +42,18 @@ class Prepared:
     designs: list[Design]  # one for each selection
     features: FeatureMap  # for prediction
     factor: Array | None = None  # set if the cached features are whitened: models must be solved against it
-    keys: RowKeys | None = None
+    keys: Callable[[], RowKeys] | None = None  # for cached features they take a pass, so they wait for a use
     sample: Chunk | None = None  # the designs' sampled rows, with their own weights
+
+    @property
+    def rank(self) -> int:
+        """The number of independent landmarks, or 0 without a kernel."""
+        return self.features.kernel.landmarks.n_rows if self.features.kernel else 0
 
     def evidence(self, design: Design, plan: Plan, n_empty: int = 0) -> Evidence:
         assert self.keys is not None and self.sample is not None
         return gather_evidence(
-            self.passes, design, effective_rows(design, self.sample), self.keys, plan, n_empty
+            self.passes, design, effective_rows(design, self.sample), self.keys(), plan, n_empty
         )
 
 
@@ -98,8 +105,7 @@ def prepare_linear(
 ) -> Prepared:
     scalings = [features.scaling(settings.scale, *moments) for moments in statistics.moments]
     columns = [moments[0] for moments in statistics.moments]
-    designs = _designs(passes, features, statistics, scalings, columns, settings)
-    return Prepared(passes, designs, features, None, statistics.keys(settings.seed), statistics.sample.rows)
+    return _with_designs(passes, features, statistics, statistics.sample, scalings, columns, settings)
 
 
 def make_design(
@@ -137,19 +143,17 @@ def _prepare_falkon(
     # The solvers get a new sample, since the landmarks' residuals are not like those of other rows.
     sample = draw_sample(passes, max(count, FALKON_SAMPLE_ROWS), settings.seed + 7, statistics.sampled)
     parts = origins, sample.take(np.flatnonzero(~np.isin(sample.numbers, origins.numbers))[:count])
-    sample = sample.take(np.arange(min(sample.rows.n_rows, FALKON_SAMPLE_ROWS)))
+    sample = sample.head(FALKON_SAMPLE_ROWS)
     scaling = Scaling(np.zeros(size), np.ones(size), panels=factor)
     scalings = [scaling.with_target(settings.scale, target) for _, target in statistics.moments]
-    designs = _designs(
-        passes, features, replace(statistics, sample=sample), scalings, [None] * len(scalings), settings
-    )
-    for design in designs:
+    prepared = _with_designs(passes, features, statistics, sample, scalings, [None] * len(scalings), settings)
+    for design in prepared.designs:
         rows = concatenate([selected(part.rows, design.selection, part.numbers) for part in parts])
         weights = [part.weighted(design.selection).row_weights() for part in parts]
         shares = np.concatenate([each / (each.sum() or 1) * np.count_nonzero(each) for each in weights])
         design.shape = replace(design.shape, by_falkon=True)
         design.falkon = Falkon(features, factor, rows, shares, are_rows, plan, on_stage)
-    return Prepared(passes, designs, features, None, statistics.keys(settings.seed), sample.rows)
+    return prepared
 
 
 def _prepare_kernel(
@@ -160,43 +164,40 @@ def _prepare_kernel(
     origins: Sample,
     exits: ExitStack,
 ) -> Prepared:
+    """Kernel values are whitened by the landmarks' factor. They are cached if they fit and that pays."""
     shape, threads = settings.shape(passes.shape), passes.resources.threads
     assert features.kernel is not None
     kernel, order, landmark_features = features.kernel.independent(threads)
     features, size, sample = replace(features, kernel=kernel), kernel.landmarks.n_rows, statistics.sample
     factor = np.ascontiguousarray(landmark_features[:size])
-    keys = statistics.keys(settings.seed)
-    cache = kernel_cache(shape, passes.resources)
-    whitened = cache == "whitened"
-    has_all = sample.rows.n_rows == passes.n_rows < FEWEST_ROWS_PER_MEAN * len(order)
-    has_all &= len(order) == shape.n_landmarks and np.array_equal(
-        origins.numbers, sample.numbers[: len(order)]
+    kept = kernel_cache(shape, passes.resources)
+    whitened = kept == "whitened"
+    # If the sample is all rows and starts with the landmarks, factorising has whitened those already.
+    from_sample = (
+        whitened
+        and sample.rows.n_rows == passes.n_rows < FEWEST_ROWS_PER_MEAN * len(order)
+        and len(order) == shape.n_landmarks
+        and np.array_equal(origins.numbers, sample.numbers[: len(order)])
     )
     plain = Scaling(np.zeros(size), np.ones(size))
-    whitening = plain if whitened and has_all else Scaling.whitening(factor, threads)
+    whitening = plain if from_sample else Scaling.whitening(factor, threads)
     scaling = plain if whitened else whitening
     scalings = [scaling.with_target(settings.scale, target) for _, target in statistics.moments]
     columns: list[Moments | None] = [None] * len(scalings)
-    if cache is None:
+    if kept is None:
         if shape.n_targets > 1:  # so that the design can hold its kernel values
-            sample = sample.take(np.arange(min(max(HELD_SAMPLE_VALUES // size, 512), sample.rows.n_rows)))
-            statistics = replace(statistics, sample=sample)
-        designs = _designs(passes, features, statistics, scalings, columns, settings)
-        return Prepared(passes, designs, features, None, keys, sample.rows)
-    if whitened and has_all:
+            sample = sample.head(max(HELD_SAMPLE_VALUES // size, FEWEST_SAMPLE_ROWS))
+        return _with_designs(passes, features, statistics, sample, scalings, columns, settings)
+
+    if from_sample:
         cached = _features_of_sample(sample, features, order, landmark_features)
     else:
         cached = _all_features(passes, features, size, whitening.whitener if whitened else None)
-    # Keys come from the stored rows. Selections go by them only if they did before.
-    cached_keys = np.concatenate(list(passes.map(keys)))
-    cached.keys = None if sample.rows.keys is None else cached_keys
-    dataset = exits.enter_context(
-        as_dataset(cached.values, cached.y, cached.weights, resources=passes.resources)
-    )
-    passes = exits.enter_context(Passes(dataset, memory.beside_rows(shape, passes.resources), passes.on_rows))
-    if cached.keys is not None:
-        passes = passes.viewed(lambda chunk: replace(chunk, keys=cached_keys[chunk.start :][: chunk.n_rows]))
-    few = max(CACHED_SAMPLE_VALUES // size, 512)
+    keys = cache(partial(_stored_keys, passes, statistics.keys(settings.seed)))
+    if sample.rows.keys is not None:  # selections went by keys, and must go on doing so
+        cached.keys = keys().table
+    passes = _passes_over(cached, passes, memory.beside_rows(shape, passes.resources), exits)
+    few = max(CACHED_SAMPLE_VALUES // size, FEWEST_SAMPLE_ROWS)
     numbers, priorities = sample.numbers[:few], sample.priorities[:few]
     if len(numbers) == cached.n_rows:  # the solvers need no order, and so no copy
         sample = Sample(cached, np.arange(cached.n_rows), priorities, sample.threshold)
@@ -205,33 +206,45 @@ def _prepare_kernel(
     if whitened:
         jobs = [MomentsJob(size, each, n_targets=shape.n_targets) for each in statistics.selections]
         columns = [moments[0] for moments in passes.run(jobs)]
-    statistics = replace(statistics, sample=sample)
-    designs = _designs(passes, FeatureMap(), statistics, scalings, columns, settings)
-    return Prepared(
-        passes, designs, features, factor if whitened else None, replace(keys, table=cached_keys), sample.rows
-    )
+    prepared = _with_designs(passes, FeatureMap(), statistics, sample, scalings, columns, settings)
+    return replace(prepared, features=features, factor=factor if whitened else None, keys=keys)
 
 
-def _designs(
+def _stored_keys(passes: Passes, keys: RowKeys) -> RowKeys:
+    """With a table of every row's key, for passes over other values of the same rows."""
+    return replace(keys, table=np.concatenate(list(passes.map(keys))))
+
+
+def _passes_over(cached: Chunk, stored: Passes, resources: Resources, exits: ExitStack) -> Passes:
+    dataset = as_dataset(cached.values, cached.y, cached.weights, resources=stored.resources)
+    passes = exits.enter_context(Passes(exits.enter_context(dataset), resources, stored.on_rows))
+    if (keys := cached.keys) is None:
+        return passes
+    return passes.viewed(lambda chunk: replace(chunk, keys=keys[chunk.start :][: chunk.n_rows]))
+
+
+def _with_designs(
     passes: Passes,
     features: FeatureMap,
     statistics: DataStatistics,
+    sample: Sample,
     scalings: Sequence[Scaling],
     columns: Sequence[Moments | None],
     settings: FeatureSettings,
-) -> list[Design]:
-    sample, seed = statistics.sample, settings.seed
-    each = zip(statistics.selections, scalings, columns, statistics.moments, strict=True)
-    return [
+) -> Prepared:
+    """A design for each of the statistics' selections, with this sample."""
+    seed, each = settings.seed, zip(statistics.selections, scalings, columns, statistics.moments, strict=True)
+    designs = [
         make_design(passes, features, scaling, moments, target, sample.weighted(selection), seed, selection)
         for selection, scaling, moments, (_, target) in each
     ]
+    return Prepared(passes, designs, features, None, cache(partial(statistics.keys, seed)), sample.rows)
 
 
 def _features_of_sample(
     sample: Sample, features: FeatureMap, order: Array, landmark_features: Array
 ) -> Chunk:
-    """In row order, for a sample that starts with the landmarks. Factorising gave theirs already."""
+    """The whitened features of a sample of all rows, in row order. It starts with the landmarks."""
     matrix, rows = np.empty((len(sample.numbers), landmark_features.shape[1])), sample.rows
     matrix[sample.numbers[order]] = landmark_features
     if len(order) < rows.n_rows:

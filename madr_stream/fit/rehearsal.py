@@ -14,9 +14,10 @@ from .data_statistics import DataStatistics
 
 
 class Rehearsal:
-    """It decides nothing. The later rounds complete its findings, from which the true screen then works.
+    """Screens the pilot's rows, and carries the screen's jobs through the later rounds.
 
-    If it finds `fences`, the fit goes on within them, and the statistics of all rows are kept here.
+    The true screen then works from those `Findings`. If the pilot's rows give `fences`, the fit goes on
+    within them, and the statistics of all rows, which the true screen needs, are kept here.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Rehearsal:
         return list(results)
 
     def of_all_rows(self, fenced: DataStatistics) -> DataStatistics:
-        """After the last round."""
+        """The statistics without the fences, once the last round is read."""
         if self.fences is None:
             return fenced
         (sample,) = SampleJob.merge(self._sampler, [self.samples])

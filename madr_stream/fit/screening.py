@@ -22,6 +22,10 @@ class Screened:
     wild: WildRows | None
     grouped: bool  # whether the passes' chunks have keys, by which selections then go
 
+    @property
+    def n_wild(self) -> int:
+        return self.wild.count if self.wild else 0
+
 
 def screen(
     passes: Passes,
@@ -33,33 +37,33 @@ def screen(
     for_any: bool = False,
     flexible: bool = False,
 ) -> Screened:
-    """Take the statistics of the selection, and again if the rows prove to need mending.
+    """Take the statistics of the selection, and again if wild rows or copies change which rows it has.
 
-    `survey` may give those of all rows, in place of the statistics pass. `for_any` is that of
-    `find_wild_rows`. With `flexible`, the model is not to be linear, whatever `settings` say.
+    With `splits`, the caller will hold rows out, so copies of a row get one key. `others` are jobs that
+    share the first pass. `survey` may give the statistics of all rows, in place of a pass. `for_any` is
+    that of `find_wild_rows`. With `flexible`, the model will not be linear, whatever `settings` say.
     """
-    features, wild = settings.features, None
-    first = None if settings.skips_wild else selection
+    features, wild, shape = settings.features, None, settings.features.shape(passes.shape)
+    first = None if settings.skips_wild else selection  # wild values are sought in all rows
     statistics = survey(passes) or gather_statistics(
         passes, features, [first], others=others, with_reach=settings.skips_wild
     )
-    results, stale = statistics.others, first is not selection
+    results = statistics.others
     if settings.skips_wild and (
         wild := find_wild_rows(passes, *statistics.moments[0], statistics.sample.rows, for_any)
     ):
         passes = passes.viewed(wild.fences)
         statistics = survey(passes) or gather_statistics(passes, features, [first])
-    groups, flexible = None, flexible or features.kernel == "spline"
+    groups, grouped, flexible = None, False, flexible or features.kernel == "spline"
     chooses = not settings.strength or settings.free_mix or features.learns_metric
-    if (splits or chooses or flexible) and near_copies_matter(features.shape(passes.shape), flexible):
+    if (splits or chooses or flexible) and near_copies_matter(shape, flexible):
         groups = near_groups(passes, statistics.keys(features.seed))
         groups = None if groups is None else scramble(groups, features.seed)
-    keys = replace(statistics, groups=groups).keys(features.seed)
-    remembers = flexible or copies_matter(features.shape(passes.shape))
-    grouped = splits and remembers and keys.has_copies(passes)
-    if grouped:
-        passes = passes.viewed(keys.view)
-    if stale or (grouped and selection):
+    if splits and (flexible or copies_matter(shape)):
+        keys = replace(statistics, groups=groups).keys(features.seed)
+        if grouped := keys.has_copies(passes):
+            passes = passes.viewed(keys.view)
+    if first is not selection or (grouped and selection):
         statistics = gather_statistics(passes, features, [selection])
     return Screened(passes, replace(statistics, others=results, groups=groups), wild, grouped)
 

@@ -16,7 +16,7 @@ from ..plan.shape import Shape
 
 @dataclass(frozen=True)
 class FeatureSettings:
-    scale: str = "auto"  # or, for features that have their scales, "centre"
+    scale: str = "auto"  # the estimators' values; or "centre", for features that are scaled already
     kernel: str = "linear"
     gamma: float | str | tuple[Any, ...] = "scale"  # an array is nested tuples, so that settings hash
     degree: int = 3
@@ -36,7 +36,7 @@ class FeatureSettings:
         return self.has_landmarks and self.gamma in ("learn", "learn-full")
 
     def with_gamma(self, gamma: Any) -> "FeatureSettings":
-        """For a number or an array."""
+        """From a number, a vector or a matrix. A matrix is made symmetric."""
         values = np.asarray(gamma, float)
         if values.ndim == 2:
             return replace(self, gamma=tuple(map(tuple, ((values + values.T) / 2).tolist())))
@@ -62,6 +62,13 @@ class FitSettings:
     skips_wild: bool = False
     terms: dict[str, float] = field(default_factory=dict)  # the parameters that the strength multiplies
     choice: Choice = Choice()  # that has been applied to the losses and the terms
+
+    @property
+    def outliers(self) -> str:
+        return "skip" if self.skips_wild else "keep"
+
+    def with_seed(self, seed: int) -> "FitSettings":
+        return replace(self, features=replace(self.features, seed=seed))
 
     def choose(self, evidence: Callable[[], Evidence]) -> Choice:
         """`evidence` is called only if there is something to choose."""

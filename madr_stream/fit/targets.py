@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from ..data import Schema
 from ..model.model import Model
 from ..model.targets import joined, of_target
 from ..passes.local import Passes
-from ..plan.planner import Plan, make_plan
 from ..plan.targets import require_room_for_models, targets_in_group
 from ..progress import Monitor
 from .calibration import HoldOut
 from .groups import Group, in_groups, judging_targets
 from .kernel_choice import SharedKernel
+from .plans import Planner
 from .screening import screen
 from .settings import FitSettings
 
@@ -33,14 +32,9 @@ def fit_targets(
     shape, resources = settings.features.shape(passes.shape), passes.resources
     require_room_for_models(shape, resources, settings.coverage is not None)
     hold_out = HoldOut.for_fit(passes.n_rows, settings)
-
-    @cache
-    def plan_of_rank(rank: int) -> Plan:
-        return make_plan(shape, settings.losses, settings.solver, resources, rank=rank)
-
-    most = targets_in_group(
-        shape, resources, plan_of_rank(0), shape.n_rows // hold_out.stride if hold_out else 0
-    )
+    plan_of_rank = Planner(shape, settings, resources).of_rank
+    n_held = shape.n_rows // hold_out.stride if hold_out else 0
+    most = targets_in_group(shape, resources, plan_of_rank(0), n_held)
     kernel = None
     if settings.features.has_landmarks:
         monitor.stage("learning the metric" if settings.features.learns_metric else "choosing landmarks")
@@ -48,8 +42,8 @@ def fit_targets(
             judging_targets(passes), settings, hold_out, splits=hold_out is not None, for_any=True
         )
         kernel = SharedKernel.choose(judged.passes, judged.statistics, settings.features, plan_of_rank)
-        del judged
-    found: list[tuple[WildRows, int]] = []
+        del judged  # frees its sample
+    found: list[tuple[WildRows, int]] = []  # with the number of targets in the group
 
     def fit(group: Group) -> Model:
         def note(wild: WildRows) -> None:

@@ -1,4 +1,4 @@
-"""With C = 0 the objective leaves epsilon open. A model takes the sample's quantile that any C would."""
+"""With C = 0 the objective leaves epsilon open. It is then the quantile of |residual| that C > 0 gives."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from ..solvers.problem import Problem
 from ..system.threads import in_parallel
 
 TUBES_AT_ONCE = 64
-LEAST_SINGLE_TUBE = 1e-2  # as a share of a prediction's terms
+LEAST_SINGLE_TUBE = 1e-2  # beside a prediction's terms; a narrower tube is computed again in float64
 
 
 def tube_of_sample(problem: Problem, theta: Array, outside: float) -> float:
@@ -22,7 +22,7 @@ def tube_of_sample(problem: Problem, theta: Array, outside: float) -> float:
 
 
 def tubes_of_sample(design: Design, functions: Array, numbers: Array, outside: float) -> Array:
-    """For these of several targets. Float32 serves all but those that fit almost exactly."""
+    """`tube_of_sample` for the targets with these numbers. Very many are computed in float32."""
     if not len(numbers):
         return np.zeros(0)
     scaling, weights, y = design.scaling, design.sample_weights, np.asarray(design.sample.y)

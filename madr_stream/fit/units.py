@@ -31,19 +31,26 @@ def make_problem(design: Design, loss: Loss) -> Problem:
     return Problem(design, replace(loss, epsilon=loss.epsilon / design.scaling.y_scale))
 
 
-def summarise(states: Sequence[SolverState], tol: float, n_rows: int) -> Summary:
-    """A twin model's objective is the sum of its sides'."""
-    passes = max(state.passes for state in states)
+def total_state(states: Sequence[SolverState]) -> SolverState:
+    """A twin model's objective and bound are the sums of its sides'."""
+    total = SolverState(passes=max(state.passes for state in states))
     objectives = [state.objective for state in states if state.objective is not None]
+    if len(objectives) == len(states):
+        total.objective, total.lower_bound = sum(objectives), sum(state.lower_bound for state in states)
+    return total
+
+
+def summarise(states: Sequence[SolverState], tol: float, n_rows: int) -> Summary:
+    total = total_state(states)
     methods = tuple(dict.fromkeys(method for state in states for method in state.methods))
     stop = next((state.stop.value for state in states if state.stop and state.stop != Stop.CERTIFIED), None)
-    if len(objectives) < len(states):
-        return Summary(n_rows, passes, methods=methods, stop=stop)
-    total = SolverState(objective=sum(objectives), lower_bound=sum(state.lower_bound for state in states))
-    counted = sum(state.share * objective for state, objective in zip(states, objectives, strict=True))
+    if total.objective is None:
+        return Summary(n_rows, total.passes, methods=methods, stop=stop)
+    # Where wild rows dominate a side's objective, only its `share` of `tol` counts.
+    counted = sum(state.share * (state.objective or 0.0) for state in states)
     converged = total.within(tol * counted / total.objective if total.objective else tol)
     stop = Stop.CERTIFIED.value if converged else stop
-    return Summary(n_rows, passes, total.objective, total.gap, converged, methods=methods, stop=stop)
+    return Summary(n_rows, total.passes, total.objective, total.gap, converged, methods=methods, stop=stop)
 
 
 def assemble(
@@ -71,15 +78,14 @@ def assemble(
     if len(functions) == 2:
         prediction = (functions[0] + functions[1]) / 2
         band = replace(band, half_gap=linear((functions[1] - functions[0]) / 2, centred=False))
-    chosen: dict[str, float | str] = {**settings.terms, "outliers": "skip" if settings.skips_wild else "keep"}
+    chosen: dict[str, float | str] = {**settings.terms, "outliers": settings.outliers}
     if first.loss.learns_width_function:
         chosen["width_penalty"] = first.width_penalty
     summary = summarise(states, settings.solver.tol, first.design.n_rows)
     summary = replace(
         summary, epsilon=epsilon, chosen=chosen, factors=(settings.choice.strength, settings.choice.tube)
     )
-    features = prepared.features if prepared.features.kernel else FeatureMap()
-    return Model(settings.kind, settings.parameters, schema, features, linear(prediction), band, summary)
+    return _model(settings, schema, prepared, linear(prediction), band, summary)
 
 
 def assemble_jointly(
@@ -111,21 +117,33 @@ def assemble_jointly(
             "converged": solutions.converged,
         }
     stop = Stop.CERTIFIED if solutions.converged.all() else solutions.stop
-    chosen: dict[str, float | str] = {"outliers": "skip" if settings.skips_wild else "keep"}
+    chosen: dict[str, float | str] = {"outliers": settings.outliers}
     summary = Summary(
         design.n_rows, 0, methods=tuple(solutions.methods), stop=stop and stop.value, chosen=chosen
     )
     band = Band(below=Linear(None, epsilons), above=Linear(None, epsilons), level=settings.level)
-    features = prepared.features if prepared.features.kernel else FeatureMap()
     prediction = in_user_units(prepared, design, solutions.functions)
-    model = Model(settings.kind, settings.parameters, schema, features, prediction, band, summary)
+    model = _model(settings, schema, prepared, prediction, band, summary)
     return with_figures(model, {name: np.broadcast_to(each, count).copy() for name, each in figures.items()})
+
+
+def _model(
+    settings: FitSettings,
+    schema: Schema,
+    prepared: Prepared,
+    prediction: Linear,
+    band: Band,
+    summary: Summary,
+) -> Model:
+    """A linear model needs no offsets: its intercepts have taken them in."""
+    features = prepared.features if prepared.features.kernel else FeatureMap()
+    return Model(settings.kind, settings.parameters, schema, features, prediction, band, summary)
 
 
 def in_user_units(prepared: Prepared, design: Design, function: Array, centred: bool = True) -> Linear:
     """(w, b), or a row of it for each target, as a function of the user's columns or of kernel values.
 
-    A width has no `centred` target.
+    With `centred`, the target's mean is added back, which a width must not have.
     """
     scaling, offsets = design.scaling, prepared.features.offsets
     coef, intercept = scaling.to_stored((function.T * scaling.y_scale).T)

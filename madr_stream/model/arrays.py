@@ -95,41 +95,15 @@ def from_arrays(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> 
     splines = Splines.from_dict(description["splines"]) if "splines" in description else None
     _require(not splines or (splines.n_variables == d and not kernel), "its splines do not fit its columns")
     size = kernel.landmarks.n_rows if kernel else splines.n_features if splines else d
-    names, by_target = ("prediction", *_BAND_FUNCTIONS), {}
-    intercepts: dict[str, Any]
-    settings: dict[str, Any]
-    if "targets" in description:
-        count = _typed("targets", description["targets"], int)
-        _require(count > 1 and len(schema.targets) in (0, count), f"its targets' names do not fit {count}")
-        intercepts = {name: unread.take(f"intercept/{name}", (count,)) for name in names}
-        settings = {name: unread.take(f"band/{name}", (count,)) for name in _BAND_NUMBERS}
-        settings |= _settings(description["band"], {"level": float | None})
-        by_target = {
-            name.removeprefix("targets/"): unread.take(name, (count,), array.dtype)
-            for name, array in arrays.items()
-            if name.startswith("targets/")
-        }
+    by_target = unread.under("targets/")
+    prediction, band = _functions(description, unread, size)
+    if count := np.size(prediction.intercept) * ("targets" in description):
+        _require(len(schema.targets) in (0, count), f"its targets' names do not fit {count}")
         _require(by_target.keys() >= _NEEDED_FIGURES, "it lacks some of its targets' figures")
-    else:
-        intercepts = _settings(description["intercepts"], dict.fromkeys(names, float))
-        intercepts = {name: float(each) for name, each in intercepts.items()}
-        settings = _settings(description["band"], _BAND_SETTINGS)
-    shape = (*np.shape(intercepts["prediction"]), size)
-    prediction = Linear(unread.take("coef/prediction", shape), intercepts["prediction"])
-    half_gap, below, above = (
-        Linear(unread.optional(f"coef/{name}", shape), intercepts[name]) for name in _BAND_FUNCTIONS
-    )
-    band = Band(half_gap, below, above, **settings)
-    _require(
-        np.min([band.floor, band.factor]) >= 0 and 0 <= (band.level or 0) <= 1,
-        "its band's floor, factor or level is out of range",
-    )
+    for name, array in by_target.items():
+        _require(count and array.shape == (count,), f"targets/{name} has shape {array.shape}, not {(count,)}")
     features = FeatureMap(unread.optional("offsets", (d,)), kernel)
-    extras = {
-        name.removeprefix("extras/"): unread.take(name, dtype=array.dtype)
-        for name, array in arrays.items()
-        if name.startswith("extras/")
-    }
+    extras = unread.under("extras/")
     _require(not unread, f"it has arrays that no model has: {', '.join(unread)}")
     summary = _record(Summary, description["summary"])
     _require(not (by_target and (splines or "link" in description)), "it has several targets")
@@ -155,6 +129,39 @@ class _Arrays(dict[str, Array]):
 
     def optional(self, name: str, shape: tuple[int, ...]) -> Array | None:
         return self.take(name, shape) if name in self else None
+
+    def under(self, prefix: str) -> dict[str, Array]:
+        """All whose names start so, in their own types, by the rest of their names."""
+        names = [name for name in self if name.startswith(prefix)]
+        return {name.removeprefix(prefix): self.take(name, dtype=self[name].dtype) for name in names}
+
+
+def _functions(description: Mapping[str, Any], arrays: _Arrays, size: int) -> tuple[Linear, Band]:
+    """The prediction and the band, of `size` features. One target has its numbers in the description."""
+    names = "prediction", *_BAND_FUNCTIONS
+    intercepts: dict[str, Any]
+    settings: dict[str, Any]
+    if "targets" in description:
+        count = _typed("targets", description["targets"], int)
+        _require(count > 1, f"its number of targets is {count}")
+        intercepts = {name: arrays.take(f"intercept/{name}", (count,)) for name in names}
+        settings = {name: arrays.take(f"band/{name}", (count,)) for name in _BAND_NUMBERS}
+        settings |= _settings(description["band"], {"level": float | None})
+    else:
+        intercepts = _settings(description["intercepts"], dict.fromkeys(names, float))
+        intercepts = {name: float(each) for name, each in intercepts.items()}
+        settings = _settings(description["band"], _BAND_SETTINGS)
+    shape = (*np.shape(intercepts["prediction"]), size)
+    prediction = Linear(arrays.take("coef/prediction", shape), intercepts["prediction"])
+    half_gap, below, above = (
+        Linear(arrays.optional(f"coef/{name}", shape), intercepts[name]) for name in _BAND_FUNCTIONS
+    )
+    band = Band(half_gap, below, above, **settings)
+    _require(
+        np.min([band.floor, band.factor]) >= 0 and 0 <= (band.level or 0) <= 1,
+        "its band's floor, factor or level is out of range",
+    )
+    return prediction, band
 
 
 def _kernel(settings: Mapping[str, Any], arrays: _Arrays, n_features: int) -> Any:

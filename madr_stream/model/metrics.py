@@ -1,6 +1,5 @@
 """Scores of a model on labelled rows, in one pass."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from ..data.chunk import Array, Chunk
 from ..data.validation import has_nan
 from ..errors import DataError
+from ..features.moments import Moments
 from ..passes.jobs import MapReduceJob, Selection, only
 from .model import Model
 from .targets import target_names
@@ -32,28 +32,6 @@ def unexplained_share(mean_square: Any, variance: float) -> Any:
     return mean_square / variance if variance else 1.0 * (mean_square > 0)
 
 
-@dataclass(frozen=True)
-class Spread:
-    """Of each target, over the rows that have it."""
-
-    weight: Array
-    mean: Array
-    scatter: Array
-
-    @classmethod
-    def of(cls, y: Array, weights: Array) -> "Spread":
-        """Both have a column for each target. A constant one has a scatter of exactly zero."""
-        origin, weight = y[weights.argmax(axis=0), np.arange(y.shape[1])], weights.sum(axis=0)
-        shift = (weights * (offsets := y - origin)).sum(axis=0) / (weight + (weight == 0))
-        return cls(weight, origin + shift, (weights * (offsets - shift) ** 2).sum(axis=0))
-
-    def __add__(self, other: "Spread") -> "Spread":
-        weight, step = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / (weight + (weight == 0))
-        mean = np.where(self.weight > 0, self.mean + step * share, other.mean)
-        return Spread(weight, mean, self.scatter + other.scatter + step**2 * (self.weight * share))
-
-
 class Scoring(MapReduceJob):
     """A job whose result `scores` turns into figures, of all rows or of some. All are weighted means."""
 
@@ -61,7 +39,7 @@ class Scoring(MapReduceJob):
         self.model, self._rows, self.row_cost = model, rows, model.row_cost + 20 * model.n_targets
 
     def start(self) -> list[Any]:
-        return [np.zeros((len(_SUMS), self.model.n_targets)), Spread(*np.zeros((3, self.model.n_targets)))]
+        return [np.zeros((len(_SUMS), self.model.n_targets)), Moments(*np.zeros((4, self.model.n_targets)))]
 
     def require_targets(self, n_given: int) -> None:
         if (count := self.model.n_targets) != n_given:
@@ -91,20 +69,20 @@ class Scoring(MapReduceJob):
         outside = miss > 0 if epsilon is None or model.kind != "madr" or model.link else error > epsilon
         terms = (prediction - y, error**2, error, relative, y != 0, outside, miss > 0, upper - lower, miss)
         sums[0] += [(weights * term).sum(axis=0) if gappy else row_weights[:, 0] @ term for term in terms]
-        sums[1] += Spread.of(y, weights)
+        sums[1] += Moments.of_columns(y, weights)
 
-    def finish(self, sums: list[Any]) -> tuple[Array, Spread]:
+    def finish(self, sums: list[Any]) -> tuple[Array, Moments]:
         return sums[0], sums[1]
 
-    def scores(self, result: tuple[Array, Spread]) -> dict[str, Any]:
+    def scores(self, result: tuple[Array, Moments]) -> dict[str, Any]:
         """Those of several targets are averaged, and "targets" has each one's own."""
-        totals, spread = result
+        totals, target = result
         if not self.model.by_target:
-            return self._scores(totals[:, 0], spread.weight[0], spread.scatter[0])
+            return self._scores(totals[:, 0], target.weight[0], target.scatter[0])
         names = target_names(self.model.schema, self.model.n_targets)
-        if not spread.weight.all():
-            raise DataError(f"the target {names[spread.weight.argmin()]!r} has no values to score")
-        own = list(map(self._scores, totals.T, spread.weight, spread.scatter))
+        if not target.weight.all():
+            raise DataError(f"the target {names[target.weight.argmin()]!r} has no values to score")
+        own = list(map(self._scores, totals.T, target.weight, target.scatter))
         known = {name: [each[name] for each in own if each[name] is not None] for name in own[0]}
         means = {name: float(np.mean(values)) if values else None for name, values in known.items()}
         return means | {"targets": dict(zip(names, own, strict=True))}

@@ -93,6 +93,7 @@ class Summary:
     plan: dict[str, Any] | None = None  # from `Plan.describe`
     # With kernel="auto": each kind's "parameters", and its held-out "rmse" after training on so many "rows".
     kinds: tuple[dict[str, Any], ...] = ()  # the one that was chosen is first
+    near_copy_groups: int = 0  # that were kept together wherever rows were held out
 
 
 @dataclass(frozen=True)
@@ -180,11 +181,10 @@ class Model:
             products = (
                 self.splines.times(chunk, coefs) if self.splines else self.features.rows(chunk).times(coefs)
             )
-        # A kernel can turn infinity into a finite number; a sum cannot.
+        # A value that is not finite shows in a linear prediction. A kernel or a spline can hide it.
         inputs = 0 if self.is_linear else chunk.values.sum(dtype=float)
-        if not math.isfinite(
-            (products[0, 0] if chunk.n_rows == 1 and not self.by_target else products[0].sum()) + inputs
-        ):
+        outputs = products[0, 0] if chunk.n_rows == 1 and not self.by_target else products[0].sum()
+        if not math.isfinite(outputs + inputs):
             raise NotFinite
         remaining = iter(products)
         return [

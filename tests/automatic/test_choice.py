@@ -62,7 +62,7 @@ def test_each_path_gives_the_errors_of_refitting():
     with as_dataset(X, y, resources=resources) as dataset, Passes(dataset, resources) as passes:
         features = FeatureSettings(scale="none")
         prepared = prepare(passes, gather_statistics(passes, features), features, None)
-        (design,), keys = prepared.designs, prepared.keys
+        (design,), keys = prepared.designs, prepared.keys()
         iterated = IterativePath(design, passes, keys, 15).fit(9.0)
         job = design.gram_job(
             plan_solver(design.shape, MADRRegressor()._settings().losses[0], SolverSettings(), resources), 200

@@ -72,9 +72,10 @@ def wide(n=3000, d=20_000, seed=0):
 def test_weights_may_decay_to_nothing():
     X, y = wide()
     weights = 0.75 ** np.arange(len(y))  # through numbers too small to invert
-    model, cut = (
-        MADRRegressor(max_passes=50).fit(X, y, each) for each in (weights, weights * (weights > 1e-200))
-    )
+    model, rest = MADRRegressor(max_passes=50).fit(X, y, weights), weights * (weights > 1e-200)
+    # The choice draws its random probes by the columns that vary, so it is only about the same.
+    assert MADRRegressor(max_passes=50).fit(X, y, rest).lambda2_ == pytest.approx(model.lambda2_, rel=0.1)
+    cut = MADRRegressor(max_passes=50, **model.model_.summary.chosen).fit(X, y, rest)
     assert model.converged_ and model.objective_ == pytest.approx(cut.objective_, rel=1e-4)
 
 
