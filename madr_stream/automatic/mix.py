@@ -21,6 +21,7 @@ MOST_BIAS = 0.05  # the share of its total by which the tube may move a target t
 MOST_BIAS_OF_SIZES = 0.075  # and any target's, as a share of the sum of its sizes
 LIGHT_TAIL = 5.0  # mean deviations from the median, within which a light tail ends
 CHANCE_BIAS = 2.0  # standard errors of the mean
+NEGLIGIBLE_WEIGHT = 1e-6  # beside the largest; such a row does not mark a tail's end
 LEAST_GAIN = 0.02  # of a typical row's squared error, for the squares to be weakened
 TUBE_FACTORS = np.append(0, 2.0 ** np.arange(-4, 8.01, 0.125))
 _UNCHANGED = int(np.searchsorted(TUBE_FACTORS, 1))
@@ -61,7 +62,8 @@ def bias_limit(y: Array, weights: Array, mean: float, standard_error: float) -> 
     skew = abs(mean - median)
     # The sample shows the shorter tail well, and the exact mean gives the other's excess over it.
     tail = np.maximum(median - y if mean > median else y - median, 0)
-    deviation, end, chance = 2 * weights @ tail, tail[weights > 0].max(), CHANCE_BIAS * standard_error
+    end = tail[weights > NEGLIGIBLE_WEIGHT * weights.max()].max()
+    deviation, chance = 2 * weights @ tail, CHANCE_BIAS * standard_error
     by_end = MOST_BIAS * (skew + end) + np.clip(end - LIGHT_TAIL * deviation, 0, chance)
     return float(min(by_end, MOST_BIAS_OF_SIZES * (skew + deviation) + chance))
 
