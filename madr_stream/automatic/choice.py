@@ -12,13 +12,15 @@ from ..features.moments import one_or_all
 from ..features.statistics import rows_at
 from ..objective import Loss
 from ..passes.local import Passes
-from ..plan.planner import Plan, plan_choice
+from ..plan.choice import plan_choice
+from ..plan.planner import Plan
 from ..solvers.design import Design
 from .copies import RowKeys
 from .held_out import HeldOutPath
 from .iterative import IterativePath
+from .leave_one_out import LeaveOneOutPath, RowsByKey
 from .mix import Residuals, bias_limit, choose_mix
-from .ridge import STEP, LeaveOneOutPath, Ridge, RidgePath, RowsByKey, SummedPath
+from .ridge import STEP, Ridge, RidgePath, SummedPath
 
 USUAL_PENALTY = 1 / 3  # ridge regression's at a strength of one, for rows of unit weight
 FIRST_PENALTY = 3.0  # about the best where the features explain a quarter of the variance
@@ -26,7 +28,7 @@ FIRST_KERNEL_PENALTY = 0.3  # many landmarks are asked for where they explain fa
 # With more, rows crowd onto the tube's edge, and with no active set a certificate takes hundreds of passes.
 MOST_SMOOTH_LEVERAGE = 0.25
 QUARTILE_DENSITY = 0.86  # of normal residuals, at both quartiles, in interquartile ranges
-MOST_CHANCE = 0.06  # with more, the sample cannot tell what the hinges would do to the slopes
+MOST_CHANCE = 0.06  # of the signs' variance; if chance explains more, the sample says nothing of the slopes
 LEAST_TWIN_WEIGHT = 100  # of the whole loss; under less, the penalty on the intercepts would narrow the band
 
 
@@ -62,7 +64,7 @@ class Evidence:
     def of(
         cls, design: Design, ridge: Ridge, path: RidgePath | None, n_rows: float, plentiful: bool
     ) -> "Evidence":
-        """Several targets' residuals are too many to keep, and one's are smaller than the path."""
+        """One target's residuals are kept, and the path is freed. Those of several are computed on demand."""
         if design.n_targets > 1:
             return cls(_OfTargets(ridge, partial(_residuals, design, ridge, path)), design, n_rows, plentiful)
         return cls(_residuals(design, ridge, path, 0), design, n_rows, plentiful)
@@ -71,12 +73,13 @@ class Evidence:
         """`loss` has its epsilon in the user's units."""
         design, usual, count = self.design, self.n_rows / self.design.weight, self.design.n_targets
         varies = np.broadcast_to(design.y_deviation > 0, count)
+        ridge = self.residuals.ridge
         penalties, scales = (
-            np.broadcast_to(each, count) for each in (self.residuals.ridge.penalty, design.scaling.y_scale)
+            np.broadcast_to(ridge.penalty, count),
+            np.broadcast_to(design.scaling.y_scale, count),
         )
-        rough = np.broadcast_to(self.residuals.ridge.leverage > MOST_SMOOTH_LEVERAGE, count) & bool(
-            design.falkon and free_mix
-        )
+        # Falkon has no active set, so a fit of high leverage gets no hinges.
+        rough = (ridge.leverage > MOST_SMOOTH_LEVERAGE) & np.full(count, bool(design.falkon and free_mix))
         strengths, tubes = np.full(count, usual), 1.0 - (varies & rough)
         if loss.curvature:  # without hinges, it is ridge regression
             strengths = 1 / (penalties * loss.curvature)
@@ -105,11 +108,12 @@ def _most_bias(design: Design, n_rows: float) -> float:
 def _most_tube(residuals: Residuals, loss: Loss) -> float:
     """The factor on the hinges at which their curvature raises the leverage to the most that is smooth."""
     spare = MOST_SMOOTH_LEVERAGE / max(residuals.ridge.leverage, 1e-9) - 1
-    low, high = residuals.quantiles(np.array([0.25, 0.75]))
+    low, high = residuals.quartiles
     return max(spare, 0.0) * loss.curvature * float(high - low) / (QUARTILE_DENSITY * loss.cap)
 
 
 def _rounded(values: Array) -> Any:
+    """To three digits, so that the values can be given again as they are printed."""
     return one_or_all(np.array([float(f"{value:.3g}") for value in values.tolist()]))
 
 
@@ -146,12 +150,7 @@ def gather_evidence(
         )
         ridge = path.best((FIRST_KERNEL_PENALTY if design.falkon else FIRST_PENALTY) * path.trace / n_rows)
         design.ridge = np.atleast_2d(ridge.coef)
-    elif (
-        how.left_out_share
-        and (
-            rows := concatenate(passes.run([RowsByKey(keys, design.selection, how.left_out_share)])[0])
-        ).n_rows
-    ):
+    elif rows := _left_out_rows(passes, design, keys, how.left_out_share):
         targets_of = partial(_targets_of, passes, rows) if design.n_targets > 1 else None
         path = LeaveOneOutPath(design, rows, targets_of, near=keys.near)
         ridge = path.best(path.trace / STEP**4)
@@ -179,6 +178,11 @@ def summed_evidence(design: Design, n_rows: float, plentiful: bool) -> Evidence:
     return Evidence.of(design, ridge, path, n_rows, plentiful)
 
 
+def _left_out_rows(passes: Passes, design: Design, keys: RowKeys, share: float) -> Chunk | None:
+    rows = concatenate(passes.run([RowsByKey(keys, design.selection, share)])[0]) if share else None
+    return rows if rows and rows.n_rows else None
+
+
 def _targets_of(passes: Passes, rows: Chunk, places: Array) -> Array:
     """For rows that hold their numbers in place of their targets."""
     return np.asarray(rows_at(passes, np.asarray(rows.y)[places].astype(np.int64)).y)
@@ -190,14 +194,11 @@ def _residuals(design: Design, ridge: Ridge, path: RidgePath | None, number: int
     values = (design.sample_target - design.on_sample(function)) / max(1 - ridge.leverage, 1e-9)
     weights, order = design.sample_weights / design.weight, np.argsort(values)
     order = order[weights[order] > 0]
-    residuals = Residuals(
-        values[order], weights[order], ridge, design.y_mean - design.sample_target[order].min()
-    )
+    residuals = Residuals(values[order], weights[order], ridge)
     noise = design.size * float(weights @ weights) / 2  # what the features explain of signs by chance
     if path is None or noise > MOST_CHANCE:
         return residuals
-    low, high = residuals.quantiles(np.array([0.25, 0.75]))
-    signs = weights * residuals.signs(values, low, high)
+    signs = weights * residuals.signs(values, *residuals.quartiles)
     products = (
         design.scaling.from_stored(design.sample_rows.weighted_sum(signs), signs.sum())
         - signs.sum() * design.mean

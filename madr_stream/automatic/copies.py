@@ -12,10 +12,11 @@ from ..features.moments import Moments
 from ..passes.jobs import Broadcast, MapReduceJob, scramble
 from ..passes.local import Passes
 
-# In deviations. Keys are coarse, so that neither units nor float32 change many; copies are told finely.
+# Projections are rounded to these steps, in deviations: coarsely for keys, so that neither units nor float32
+# change many, and finely to count exact copies.
 KEY_STEP, COPY_STEP = 2.0**-15, 2.0**-38
-FEWEST_DISTINCT = 50  # rows; with fewer, copies are in the table's nature
-MOST_COPIES = 32  # of a row in the sample; more are in its nature too
+# With fewer distinct rows, or more copies of one in the sample, new rows will be copies too.
+FEWEST_DISTINCT, MOST_COPIES = 50, 32
 COUNTED_ROWS = 1 << 14
 LEAST_COPIED = 0.005  # the share of rows below which copies change no score
 
@@ -68,7 +69,7 @@ class RowKeys(Broadcast):
         return 1.0 if self._common is None else 1 + float(counts @ (counts - 1)) * n_rows / size**2
 
     def distinct(self, numbers: Array) -> Array:
-        """The places of the sample's rows, without further copies, unless those are in a row's nature."""
+        """The places of the sample's rows with one copy of each, but with all copies of common rows."""
         if self.near and self.table is not None:
             return np.unique(self.table[numbers], return_index=True)[1]
         if (common := self._common) is None:
@@ -107,7 +108,7 @@ class RowKeys(Broadcast):
 
     @cached_property
     def _common(self) -> Array | None:
-        """The cells of rows that are common by nature, or None if all are."""
+        """The cells of rows so common that new rows will repeat them, or None if all rows are."""
         projections, counts = self._sample_counts
         if self.sample.n_rows > MOST_COPIES * len(counts):
             return None

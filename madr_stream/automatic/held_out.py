@@ -29,8 +29,8 @@ REMOTE_SHARE = 0.4  # of the remote rows, which are few and matter most; they co
 class _Split:
     keys: RowKeys
     share: float
-    remote: Array  # rows' numbers
-    landmarks: Array  # likewise. Other such rows stay in, since no new row has a landmark to itself
+    remote: Array  # the numbers of the rows that gave remote landmarks
+    landmarks: Array  # those of all landmarks. The others are never held out, as no new row is a landmark
 
     def held(self, chunk: Chunk) -> Array:
         """For each row, 0 if it is for training, and else a factor on its weight."""

@@ -37,12 +37,15 @@ class Residuals:
     values: Array
     weights: Array  # that sum to one
     ridge: Ridge
-    headroom: float  # from the least target to the mean
     explained_signs: float = 0.0  # the variance that the features explain of the signs outside the quartiles
 
     def quantiles(self, shares: Array) -> Array:
         places = np.searchsorted(np.cumsum(self.weights), shares * (1 - 1e-9))
         return self.values[np.minimum(places, len(self.values) - 1)]
+
+    @property
+    def quartiles(self) -> Array:
+        return self.quantiles(np.array([0.25, 0.75]))
 
     def signs(self, values: Array, low: float, high: float) -> Array:
         """1 above the range and -1 below. Copies of a row at its end are inside, however they round."""
@@ -75,8 +78,8 @@ def choose_mix(residuals: Residuals, loss: Loss, most_bias: float | None = None)
     """
     ridge, values, weights = residuals.ridge, residuals.values, residuals.weights
     variance, kept = ridge.error, max(1 - ridge.leverage, 0.1)
-    low, high = residuals.quantiles(np.array([0.25, 0.75]))
-    typical = max((high - low) / 1.35, 1e-3 * variance**0.5)
+    low, high = residuals.quartiles
+    typical = max((high - low) / 1.35, 1e-3 * variance**0.5)  # the deviation, were the residuals normal
     if loss.above != loss.below or not loss.cap:
         density = QUANTILE_DENSITY / max(typical, 0.3 * variance**0.5)
         curvature = loss.curvature + (loss.above + loss.below) * density / kept
@@ -88,7 +91,7 @@ def choose_mix(residuals: Residuals, loss: Loss, most_bias: float | None = None)
     widths = np.maximum([lower[2] - lower[0], upper[0] - upper[2]], 0.1 * share * typical)
     density, middle = float(np.sum(0.4 * share / widths)), (lower[1] + upper[1]) / 2
     signs = residuals.signs(values, lower[1], upper[1])
-    overlap = min(float(weights @ (signs * values)), (share * variance) ** 0.5)
+    overlap = min(float(weights @ (signs * values)), (share * variance) ** 0.5)  # E[e sign(e)] outside it
 
     hinges = loss.cap * (np.ones(1) if most_bias is None else TUBE_FACTORS)
     felt = hinges / kept  # a row's own pull on the fit widens the hinge's reach

@@ -7,27 +7,22 @@ Left out, a row with the residual r and the leverage h has the error r / (1 - h)
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from ..data.chunk import Array, Chunk
-from ..linalg import by_rows, cholesky, inverse_triangle, product, whiten
-from ..passes.jobs import MapReduceJob, Selection, selected
-from ..plan.costs import TILE
+from ..data.chunk import Array
+from ..linalg import cholesky, inverse_triangle, whiten
+from ..passes.jobs import selected
 from ..solvers.design import Design, Spectrum, dense_features
-from .copies import RowKeys, groups_by_size
 
 STEP = 3.0  # between the penalties that are tried
 NEGLIGIBLE_ERROR = 1e-8  # as a share of the target's variance
-# More than a linear model's, as a weak penalty makes a kernel slow and wild in the tails.
+# A kernel's `least_gain` is larger, as a weak penalty makes it slow to fit and erratic in the tails.
 LEAST_KERNEL_GAIN = 4e-3
-LUCKY_ROWS = 2
-# Up to so many targets, each row's error is taken. More share that work, down to so many rows.
-EXACT_TARGETS, FEWEST_EXACT_ROWS = 24, 32
-SUMS_ERROR = 1e-11  # of a target's sum of squares, lest rounding pass for a perfect fit
+LUCKY_ROWS = 2  # a weaker penalty must win without the gains of so many rows
 WEAKEST, STRONGEST = 1e-9, 10.0  # penalties, as shares of the trace of the Gram matrix
 
 
@@ -59,7 +54,7 @@ class Ridge:
 
 
 def _by_few_rows(fits: Sequence[Ridge], least: Array) -> Array | float:
-    """What the few rows that gain most add to the best's lead. A weak penalty must not win by luck."""
+    """For each fit, the part of its excess over the `least` fit that is due to only `LUCKY_ROWS` rows."""
     if fits[0].parts is None or fits[0].parts.shape[-1] <= LUCKY_ROWS:
         return 0.0
     parts = np.array([np.atleast_2d(np.asarray(each.parts)) for each in fits])
@@ -159,7 +154,7 @@ class SummedPath(RidgePath):
         return Ridge(penalty, lambda: coef, error, leverage)
 
     def _remote_excess(self, inverse: Array, coef: Array) -> Any:
-        """What the mean leverage misses: a weak penalty lets a model swing to reach a row that lies alone."""
+        """The remote rows' leave-one-out errors less their residuals, which the mean leverage understates."""
         design, remote = self._design, self._design.remote_rows
         if remote is None or not remote.rows.n_rows:
             return 0.0
@@ -176,7 +171,7 @@ class SummedPath(RidgePath):
 
     def explained(self, products: Array, penalty: float) -> float:
         if spectrum := self._design.spectrum_for(1 / penalty):
-            return _explained(spectrum, products, penalty) * self._gram.weight
+            return explained_variance(spectrum, products, penalty) * self._gram.weight
         return (
             float(np.square(blas.dtrsv(self._factor(penalty).T, products, trans=1)).sum()) * self._gram.weight
         )
@@ -193,130 +188,11 @@ class SummedPath(RidgePath):
         return factor, coef, np.maximum(squares, 0.0) / self._gram.weight
 
 
-class LeaveOneOutPath(RidgePath):
-    """Exact errors of some rows, each left out with its copies, from the Gram matrix's eigenvectors.
-
-    Unlike the mean leverage, they show what a weak penalty does to the rows that lie far from the others.
-    Of very many targets, only those rows' errors are taken one by one, and the rest come from sums.
-    """
-
-    patience, least_gain = 20, 1e-4
-
-    def __init__(
-        self,
-        design: Design,
-        rows: Chunk,
-        targets_of: Callable[[Array], Array] | None = None,
-        near: bool = False,
-    ):
-        """`rows` have keys, and come with all their copies. `targets_of` gives the y of some of them.
-
-        If the copies are only `near`, all rows with one key are left out together.
-        """
-        assert design.gram is not None and rows.keys is not None
-        super().__init__(design, float(design.gram.scatter.trace()))
-        self._gram, threads = design.gram, design.threads if design.size > TILE else 1
-        self._values, self._vectors = self._spectrum = design.spectrum()
-        cross = design.gram.cross
-        self._cross = product(np.atleast_2d(cross), self._vectors, threads).reshape(cross.shape)
-        self._cross_squares = (self._cross / design.weight) ** 2
-        features = dense_features(design.features, design.scaling, rows)
-        features -= design.mean[:-1]
-        # Rows that share a key are copies if they agree in a further projection too.
-        probe = np.round(features @ np.cos(np.arange(design.size)) * 1e5) + 1j * rows.keys.astype(float)
-        _, first, places = np.unique(
-            np.arange(rows.n_rows) if near else probe, return_index=True, return_inverse=True
-        )
-        self._groups = groups_by_size(rows.keys) if near else []
-        self._weights = np.bincount(places, rows.row_weights())
-        self._rotated = rotated = np.empty((len(first), design.size))
-        by_rows(
-            lambda run: np.matmul(features[first[run]], self._vectors, out=rotated[run]),
-            0,
-            len(first),
-            threads,
-        )
-        self._squares = np.square(rotated, out=features[: len(first)])
-        self._exact = exact = np.arange(len(first))
-        count = max(EXACT_TARGETS * len(first) // design.n_targets, FEWEST_EXACT_ROWS)
-        if count < len(first) and not near:
-            self._exact = exact = np.argsort(-self._leverages(self.trace / design.size / STEP**3))[:count]
-            self._rotated = rotated[exact]
-        targets = targets_of(first[exact]) if targets_of else np.asarray(rows.y)[first[exact]]
-        self._targets = ((targets - design.scaling.y_centre) / design.scaling.y_scale - design.y_mean).T
-
-    def fit(self, penalty: float) -> Ridge:
-        inverse, leverages = 1 / (self._values + penalty), self._leverages(penalty)
-        shares, exact = self._weights / self._weights.sum(), self._exact
-        factors = shares / np.maximum(1 - leverages, 1e-9) ** 2
-        if self._design.n_targets < len(exact):
-            squares = self._targets - (self._cross * inverse) @ self._rotated.T
-        else:
-            squares = self._targets - self._cross @ (self._rotated * inverse).T
-        for groups in self._groups:  # the errors are (I - H)^-1 r, with a group's block H of the hat matrix
-            rows, residuals = self._rotated[groups], np.atleast_2d(squares).T
-            hats = rows * inverse @ rows.swapaxes(1, 2) + 1 / self._design.weight
-            hats *= self._weights[groups][:, None]
-            residuals[groups] = np.linalg.solve(
-                (1 + 1e-9) * np.eye(groups.shape[1]) - hats, residuals[groups]
-            )
-            factors[groups], leverages[groups] = shares[groups], hats.sum(axis=2)
-        squares *= squares
-        error = squares @ factors[exact]
-        if len(exact) < len(shares):
-            # The other rows' squares are those of all, less these.
-            mean = self._gram.target_scatter / self._design.weight * (1 + SUMS_ERROR)
-            mean -= self._cross_squares @ (self._design.weight * inverse * (1 + penalty * inverse))
-            others = np.maximum(mean - squares @ shares[exact], 0)
-            error += others * np.delete(factors, exact).sum() / np.delete(shares, exact).sum()
-        parts = squares * factors[exact] if self._design.shape.of_kernel else None
-        solution = partial(_unrotated, self._cross, inverse, self._vectors)
-        return Ridge(penalty, solution, error + self._floor, float(leverages @ shares), parts)
-
-    def _leverages(self, penalty: float) -> Array:
-        return self._weights * (self._squares @ (1 / (self._values + penalty)) + 1 / self._design.weight)
-
-    def may_improve(self, weakest: Ridge, error: Array) -> Array:
-        # Shrinkage adds at most this to the squared error.
-        lengths = self._cross_squares @ (self._design.weight / (self._values + weakest.penalty)) ** 2
-        bias = weakest.penalty * lengths / self._design.weight
-        return (bias > self.least_gain * error) & (weakest.error < 2 * error)
-
-    def explained(self, products: Array, penalty: float) -> float:
-        return _explained(self._spectrum, products, penalty) * self._design.weight
-
-
-def _explained(spectrum: Spectrum, products: Array, penalty: float) -> float:
+def explained_variance(spectrum: Spectrum, products: Array, penalty: float) -> float:
+    """products' (G + penalty I)^-1 products, for the Gram matrix G."""
     return float((products @ spectrum.vectors) ** 2 @ (1 / (spectrum.values + penalty)))
-
-
-def _unrotated(cross: Array, inverse: Array, vectors: Array) -> Array:
-    return (cross * inverse) @ vectors.T
 
 
 def dots(first: Array, second: Array) -> Any:
     """Of two vectors, or of each pair of rows."""
     return np.einsum("...j,...j->...", first, second)
-
-
-@dataclass(frozen=True)
-class RowsByKey(MapReduceJob):
-    """Gives the selected rows whose keys are in the lowest `share`, with their keys, as a list of chunks.
-
-    In place of several targets, y holds the rows' numbers.
-    """
-
-    keys: RowKeys
-    selection: Selection | None
-    share: float
-
-    def start(self) -> list[Chunk]:
-        return []
-
-    def add(self, sums: list[Chunk], chunk: Chunk) -> None:
-        chunk = self.keys.view(selected(chunk, self.selection))
-        if chunk.n_targets > 1:
-            chunk = replace(chunk, y=np.arange(chunk.start, chunk.start + chunk.n_rows, dtype=float))
-        sums.append(
-            chunk.take(np.flatnonzero((chunk.row_keys() <= self.share * 2.0**63) & (chunk.row_weights() > 0)))
-        )

@@ -21,14 +21,15 @@ from .patterns import Patterns, require_alike
 GAP = 20  # the least distance from the rest, in multiples of the rest's whole range
 GAP_IF_ALIKE = 200  # where the rest has a single value besides the median, as an indicator has
 TAIL_SPACINGS, TAIL_ROWS = 8, 25  # a heavy tail leaves a gap of so many usual spacings once in e^8 times
-MOST_SHARE, MOST_OFF_CENTRE_SHARE, FEW_ROWS = 0.025, 0.15, 3  # that may be wild
-SPARSEST, FEWEST_VALUES = 0.01, 20  # non-zeros of a column that is judged
-GLANCED_ROWS = 256
+# At most this share of the rows may be wild, or so few; and at most this share of those off the median.
+MOST_SHARE, FEW_ROWS, MOST_OFF_CENTRE_SHARE = 0.025, 3, 0.15
+SPARSEST, FEWEST_VALUES = 0.01, 20  # a column is judged if it has this share and number of non-zeros
+GLANCED_ROWS = 256  # of the sample, which clear most columns before all of it is sorted
 BINS_PER_OCTAVE, N_BINS = 4, 680
-HEADROOM = 2.0**20  # of a histogram over the reach, so that it can take rows that were not seen yet
+HEADROOM = 2.0**20  # times the reach: a histogram's range, which must also hold rows not yet seen
 EXAMPLES, ORDINARY_EXAMPLES = 20, 300  # rows, to see whether the features explain the wild ones
-FEWEST_BLURRED, LIKE_SCATTER = 4, 4.0  # rows of the sample, and a ratio of deviations
 EXPLAINED = 0.5  # they do if the error is under this share of the distance
+FEWEST_BLURRED, LIKE_SCATTER = 4, 4.0  # far rows in the sample; the ratio within which deviations are alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,8 @@ def find_wild_rows(
         return None
     reach = np.append(columns.reach, target.reach)[suspects]
     findings = findings or Findings()
-    fences, checked = findings.gaps(passes, _Histograms(suspects, centres, HEADROOM * reach), target), False
+    fences = findings.gaps(passes, _Histograms(suspects, centres, HEADROOM * reach), target)
+    checked = False  # whether the fences of rows that the features explain have been lifted
     while np.isfinite(fences.radii).any():
         gapped = np.isfinite(fences.radii)
         gapped &= ~_is_blurred_indicator(fences, sample)
@@ -153,7 +155,7 @@ def suspect_columns(columns: Moments, target: Moments, sample: Chunk) -> tuple[A
 
 
 def _columns(chunk: Chunk, numbers: Array) -> Array:
-    """Rising columns, among which the targets count from `n_features`."""
+    """The values of these columns, whose numbers rise. The targets count from `n_features`."""
     stored = numbers[numbers < chunk.n_features]
     values = np.empty((chunk.n_rows, len(numbers)))
     if len(stored):
@@ -219,11 +221,8 @@ class _Examples(MapReduceJob):
     def add(self, sums: list[_Found], chunk: Chunk) -> None:
         rows = np.flatnonzero(self.fences.outside(chunk).any(axis=1) & (chunk.row_weights() > 0))
         some = rows[:EXAMPLES]
-        sums[:] = [
-            self.merge(
-                [*sums, (len(rows), (some + chunk.start).tolist(), list(map(chunk.take, some[:, None])))]
-            )
-        ]
+        found = len(rows), (some + chunk.start).tolist(), list(map(chunk.take, some[:, None]))
+        sums[:] = [self.merge([*sums, found])]
 
     def finish(self, sums: list[_Found]) -> _Found:
         return self.merge(sums)
@@ -304,9 +303,8 @@ def _explained(fences: Fences, wild: Chunk, sample: Chunk) -> Array:
     products, taught = _products(rows, teaching), np.flatnonzero(teaching)
     errors = y.copy()
     for row in range(n, rows.n_rows):
-        others = taught[
-            (products[row, taught] != products[row, row]) | (y[taught] != y[row]).any(axis=1)
-        ]  # nor its copies
+        is_copy = (products[row, taught] == products[row, row]) & (y[taught] == y[row]).all(axis=1)
+        others = taught[~is_copy]
         ridged = products[np.ix_(others, others)] + 0.1 * np.eye(len(others))
         errors[row] -= products[row, others] @ np.linalg.solve(ridged, y[others])
     foreseen = (np.abs(errors[n:]) < EXPLAINED * np.abs(y[n:])) & (np.abs(y[n:]) > np.ptp(y[:n], axis=0))

@@ -15,7 +15,7 @@ from .targets import target_facts
 def fit_facts(model: Model) -> dict[str, Any]:
     names = ("passes", "objective", "duality_gap", "converged", "epsilon", "methods", "stop", "plan")
     summary = {name: getattr(model.summary, name) for name in names}
-    summary |= {"skipped": model.summary.skipped, "chosen": model.summary.chosen}
+    summary |= {name: getattr(model.summary, name) for name in ("skipped", "chosen", "near_copy_groups")}
     summary |= {
         "kernel": model.kernel_name,
         "splines": _spline_form(model),
@@ -48,6 +48,8 @@ def fit_lines(model: Model) -> Lines:
             settings.get(name) == value for name, value in summary.chosen.items() if name != "outliers"
         )
         yield "loss" if given else "chosen", weights
+    if count := summary.near_copy_groups:
+        yield "near-copies", f"the rows form about {count:,} groups, and the model is chosen for new groups"
     if link := model.link:
         shift = f" + {link.shift:.6g}" * bool(link.shift)
         yield (

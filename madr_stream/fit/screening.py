@@ -10,7 +10,7 @@ from ..data import Schema
 from ..errors import WildValueWarning
 from ..passes.jobs import MapReduceJob, Selection, scramble
 from ..passes.local import Passes
-from ..plan.planner import copies_matter, near_copies_matter
+from ..plan.choice import copies_matter, near_copies_matter
 from .data_statistics import DataStatistics, gather_statistics
 from .settings import FitSettings
 

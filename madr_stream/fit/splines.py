@@ -149,13 +149,14 @@ def fit_splines(
     passes = screened.passes.viewed(_with_keys) if hold_out else screened.passes
     start = replace(start, splines=None) if start and start.splines == splines else guess
     model = fit_linear(passes.viewed(Expanding(splines)), Schema(splines.n_features), linear, monitor, start)
-    n_wild, summary = screened.wild.count if screened.wild else 0, model.summary
+    n_wild, summary = screened.n_wild, model.summary
     summary = replace(
         summary,
         rows=summary.rows - n_wild,
         skipped=summary.skipped + n_wild,
         factors=(linear.choice.strength, linear.choice.tube),
-        chosen=(summary.chosen or {}) | {"outliers": "skip" if settings.skips_wild else "keep"},
+        chosen=(summary.chosen or {}) | {"outliers": settings.outliers},
+        near_copy_groups=screened.statistics.n_groups,
     )
     if schema.fills is not None and not schema.encoder:
         schema = replace(schema, fills=tuple(screened.statistics.moments[0][0].mean.tolist()))

@@ -29,7 +29,8 @@ from ..model.model import Model
 from ..model.training_statistics import TrainingStatistics
 from ..passes.local import Passes
 from ..plan import costs, memory
-from ..plan.planner import PLENTY_OF_ROWS, SolverSettings
+from ..plan.choice import PLENTY_OF_ROWS
+from ..plan.planner import SolverSettings
 from ..plan.shape import Shape
 from ..solvers.design import Design
 from ..solvers.state import SolverState

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..objective import Loss
 from ..system.resources import MB, Resources
-from .planner import COUNTLESS_ROWS, Plan
+from .choice import COUNTLESS_ROWS
+from .planner import Plan
 from .shape import Shape
 
 # The least data that repays the rounds' overhead: if it stays in memory, and if each pass must read it.

@@ -1,7 +1,8 @@
 """All that the solvers know of the data between passes. Losses on the same rows share one Design."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,9 +68,7 @@ class Design:
     gram: Gram | None = None
     falkon: Falkon | None = None  # in place of a Gram matrix, for many landmarks
     heavy: HeavyColumns | SampledCurvature | None = None  # in place of one, for many sparse columns
-    ridge: Array | None = (
-        None  # each target's coefficients, if the choice of strength took passes to fit them
-    )
+    ridge: Array | None = None  # each target's coefficients, if the choice of strength fitted them by passes
     stored_mean: Array = field(init=False)  # for kernel values an estimate, until `mean_is_exact`
     mean_is_exact: bool = field(init=False)
     version: int = 0  # counts the changes in what is known of the curvature
@@ -292,22 +291,14 @@ class Design:
 
 
 class TargetDesign(Design):
-    """One target's view of a design. It shares that one's attributes, changes included, but for its slots."""
-
-    __slots__ = (
-        *("_joint", "_own_gram", "number", "sample", "sample_target", "scaling", "shape", "target"),
-        *("y_deviation", "y_mean"),
-    )
+    """One target's view of a design. What does not depend on the target is read from that, and set there."""
 
     def __init__(self, joint: Design, number: int):
-        self.__dict__, self._joint, self.number = vars(joint), joint, number
+        self._joint, self.number = joint, number
         self._own_gram: tuple[Gram | None, Gram | None] = None, None
         centre, scale = (float(each[number]) for each in (joint.scaling.y_centre, joint.scaling.y_scale))
         self.scaling = replace(joint.scaling, y_centre=centre, y_scale=scale)
-        self.target = joint.target.take([number])
-        self.y_mean, self.y_deviation = float(joint.y_mean[number]), float(joint.y_deviation[number])
-        self.sample = joint.sample.with_targets([number])
-        self.sample_target = self.scaling.scaled_target(self.sample)
+        self.target, self.sample = joint.target.take([number]), joint.sample.with_targets([number])
         self.shape = joint.shape.without_further_targets()
 
     @property
@@ -324,6 +315,25 @@ class TargetDesign(Design):
 
     def set_gram(self, job: GramJob, upper: Array) -> None:
         self._joint.set_gram(job, upper)
+
+    def block_job(self, plan: BlockPlan) -> BlockJob | SampledRowsJob:
+        return self._joint.block_job(plan)
+
+    def set_block(self, job: Any, sums: Any) -> None:
+        self._joint.set_block(job, sums)
+
+    def set_mean(self, stored_mean: Array, exact: bool) -> None:
+        self._joint.set_mean(stored_mean, exact)
+
+    def spectrum(self) -> Spectrum:
+        return self._joint.spectrum()
+
+
+# A view reads the design's other fields and these values through properties, so it cannot change them alone.
+_OWN_FIELDS = {"gram", "sample", "scaling", "shape", "target"}
+_SHARED_VALUES = {"mean", "variances", "sample_rows", "sample_weights", "_unseen_variances"}
+for _name in {each.name for each in fields(Design)} - _OWN_FIELDS | _SHARED_VALUES:
+    setattr(TargetDesign, _name, property(attrgetter(f"_joint.{_name}")))
 
 
 def dense_features(features: FeatureMap, scaling: Scaling, chunk: Chunk) -> Array:

@@ -7,7 +7,8 @@ from sklearn.linear_model import Ridge, RidgeCV
 
 from madr_stream import PINSVR, TPISVR, MADRRegressor, TwinSVR, load_model
 from madr_stream.automatic.iterative import IterativePath
-from madr_stream.automatic.ridge import LeaveOneOutPath, SummedPath
+from madr_stream.automatic.leave_one_out import LeaveOneOutPath
+from madr_stream.automatic.ridge import SummedPath
 from madr_stream.data import as_dataset
 from madr_stream.fit.data_statistics import gather_statistics
 from madr_stream.fit.prepare import prepare

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 from madr_stream import MADRRegressor
 from madr_stream.automatic import choice
+from madr_stream.automatic.leave_one_out import LeaveOneOutPath
 from madr_stream.automatic.near_copies import near_groups
-from madr_stream.automatic.ridge import LeaveOneOutPath
 from madr_stream.data import as_dataset
 from madr_stream.fit.data_statistics import gather_statistics
 from madr_stream.fit.settings import FeatureSettings
@@ -52,6 +52,15 @@ def test_measuring_each_subject_again_costs_no_accuracy(d, noise, parameters):
         for rows in ((X, y), measured(X, y, 4, noise))
     )
     assert np.std(again.predict(new) - truth) < 1.05 * np.std(once.predict(new) - truth)
+    assert once.model_.summary.near_copy_groups == 0
+    assert again.model_.summary.near_copy_groups == pytest.approx(120, abs=5)
+
+
+def test_the_report_says_that_rows_were_grouped(cli):
+    np.savetxt("rows.csv", np.column_stack(measured(*subjects(80), 3)), delimiter=",")
+    command = "train rows.csv --target column5 --kernel rbf --gamma scale --n-components 50 -o m.madr"
+    assert "about 80 groups" in cli(command).out
+    assert cli("info m.madr --json")["near_copy_groups"] == 80
 
 
 def test_several_targets_get_the_strengths_that_each_would():

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,9 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 
 from madr_stream import ConvergenceWarning, DataError, MADRRegressor, WildValueWarning, open_dataset
-from madr_stream.fit import joint, targets
+from madr_stream.fit import joint, run, targets
 from madr_stream.passes.local import Passes
 from madr_stream.plan import planner
-from madr_stream.solvers.design import Design, TargetDesign
 from madr_stream.solvers.evaluation import Evaluation
 from tests.reference import madr_objective, madr_optimum
 
@@ -262,11 +260,13 @@ def test_a_shortfall_names_the_worst_target_and_a_warm_start_goes_on():
     )
 
 
-def test_a_target_s_view_shares_no_cached_value_that_depends_on_the_target():
-    cached = {name for name, each in vars(Design).items() if isinstance(each, cached_property)}
-    assert cached - set(TargetDesign.__slots__) == {
-        "variances",
-        "sample_rows",
-        "sample_weights",
-        "_unseen_variances",
-    }
+def test_a_target_s_view_follows_the_design_and_cannot_change_it_alone(monkeypatch):
+    designs, solve = [], joint.solve_jointly
+    monkeypatch.setattr(run, "solve_jointly", lambda *given: designs.append(given[1]) or solve(*given))
+    MADRRegressor(scale="none").fit(*(data := rows()))
+    design, view = designs[0], designs[0].of_target(2)
+    assert (view.y_mean, view.y_deviation) == pytest.approx((data[1][:, 2].mean(), data[1][:, 2].std()))
+    view.set_mean(np.ones(design.size), exact=False)
+    assert view.mean is design.mean and not design.mean_is_exact
+    with pytest.raises(AttributeError):
+        view.version += 1

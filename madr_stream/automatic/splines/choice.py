@@ -39,9 +39,7 @@ class Found:
         shrink = (1 - ridge.leverage) / (1 - leverage)  # the error is about noise / (1 - leverage)
         coef = ridge.coef * unit
         ridge = Ridge(ridge.penalty * row_weight, lambda: coef, ridge.error * shrink * unit**2, leverage)
-        return replace(
-            found, values=found.values * unit * shrink**0.5, ridge=ridge, headroom=found.headroom * unit
-        )
+        return replace(found, values=found.values * unit * shrink**0.5, ridge=ridge)
 
 
 def choose_splines(
@@ -74,7 +72,7 @@ def choose_splines(
     selector = Selector(fit, most_features, threads)
     selector.add_singles()
     selector.add_pairs(pairs)
-    found = _found(fit, float(shares @ y) - float(y.min()))
+    found = _found(fit)
     squares = shares * (fit.residuals**2 + 1e-200)
     return replace(found, noise_weights=capped / given * squares / squares.sum())
 
@@ -91,7 +89,7 @@ def _tempered(weights: Array) -> Array:
     return np.minimum(weights, ordered[max([lowest, *enough[-1:]])])
 
 
-def _found(fit: Backfit, headroom: float) -> Found:
+def _found(fit: Backfit) -> Found:
     fitted, straight = list(fit.terms.values()), fit.straight
     priors = np.array([1 / straight.penalty] + [1 / (OVERLAP * term.penalty) for term in fitted])
     penalty = fit.n_rows / float(priors @ [term.trace for term in (straight, *fitted)])
@@ -115,8 +113,8 @@ def _found(fit: Backfit, headroom: float) -> Found:
     values = fit.residuals / (1 - leverage)
     ridge = Ridge(penalty, lambda: coef, fit.noise / (1 - leverage), leverage)
     order = np.argsort(values)
-    residuals = Residuals(values[order], fit.weights[order] / fit.n_rows, ridge, headroom)
-    signs = residuals.signs(values, *residuals.quantiles(np.array([0.25, 0.75])))
+    residuals = Residuals(values[order], fit.weights[order] / fit.n_rows, ridge)
+    signs = residuals.signs(values, *residuals.quartiles)
     return Found(splines, replace(residuals, explained_signs=fit.explained(signs)))
 
 
