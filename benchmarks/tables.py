@@ -136,6 +136,11 @@ def tiled(scratch):
     flights = pa.Table.from_pandas(table("flights")[0])
     flights = pa.concat_tables([flights] * (N_ROWS // len(flights) + 1))[:N_ROWS]
     parquet.write_table(flights, scratch / "tiled.parquet")
+    # With noise no row is a copy, so the splines are twice as large and take more passes.
+    noisy, random = flights.to_pandas(), np.random.default_rng(1)
+    for name in ("distance", "arr_delay"):
+        noisy[name] += random.normal(size=N_ROWS)
+    noisy.to_parquet(scratch / "noisy.parquet", index=False)
     ids = pa.array(np.random.default_rng(0).permutation(N_ROWS) + 10**9).cast(pa.string())
     ids = pa.compute.binary_join_element_wise("booking-", ids, "")
     parquet.write_table(flights.append_column("id", ids), scratch / "ids.parquet")
@@ -155,6 +160,12 @@ def commands(scratch, repeats=3):
             ours, peak = command(*MADR_STREAM, *words, path, repeats=repeats, patience=15)
             peer, peer_peak = peers[words[0]]
             row(f"{words[0]}, {kind}", *versus(ours, peer), round(peak), round(peer_peak))
+    path = scratch / "noisy.parquet"
+    peer, peer_peak = command(
+        sys.executable, "-c", _PEER, "train", path, scratch / "m.txt", output, repeats=1
+    )
+    ours, peak = command(*MADR_STREAM, *train, *spline, path, repeats=repeats, patience=15)
+    row("train, spline, with noise on each row", *versus(ours, peer), round(peak), round(peer_peak))
     ours, peak = command(*MADR_STREAM, *train, scratch / "ids.parquet", repeats=1)
     row("train, with 5 million distinct strings", duration(ours), "", "", round(peak), "")
 

@@ -256,3 +256,36 @@ def add_dual_products(Rows rows, const int64_t[:, ::1] runs, const double[::1] c
                 accumulate(&block, duals, &out[0])
                 start += block.n_rows
     return total, square
+
+
+def squares_times(Rows rows, const double[::1] coef):
+    """For each CSR row, the sum of coef * value^2."""
+    result = np.empty(rows.n_rows)
+    cdef double[::1] out = result
+    cdef Block block = rows.whole
+    cdef Py_ssize_t i, k
+    cdef double total, value
+    with nogil:
+        for i in range(block.n_rows):
+            total = 0
+            for k in range(block.indptr[i], block.indptr[i + 1]):
+                value = value_at(&block, k)
+                total += coef[column_at(&block, k)] * (value * value)
+            out[i] = total
+    return result
+
+
+def column_squares(Rows rows):
+    """For each column of CSR rows, the sum of weight * value^2."""
+    result = np.zeros(rows.n_features)
+    cdef double[::1] out = result
+    cdef Block block = rows.whole
+    cdef Py_ssize_t i, k
+    cdef double weight, value
+    with nogil:
+        for i in range(block.n_rows):
+            weight = weight_at(&block, i)
+            for k in range(block.indptr[i], block.indptr[i + 1]):
+                value = value_at(&block, k)
+                out[column_at(&block, k)] += weight * (value * value)
+    return result

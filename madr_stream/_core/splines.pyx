@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, int64_t
 import numpy as np
 
 from .rows cimport real
-from .vector cimport clip, exclusive, multiversioned, stay_scalar
+from .vector cimport clip, exclusive, multiversioned, prefetch_bytes, stay_scalar
 
 cdef extern from *:
     """
@@ -236,6 +236,7 @@ cdef multiversioned write_tile(Expander self, const double* x, Py_ssize_t n, dou
                                int32_t* features) noexcept nogil:
     """A run of TILE entries, and one of features, for each place in a row."""
     cdef Py_ssize_t n_bases = self.bases.shape[0], d = self.n_variables, b, i, j
+    cdef Py_ssize_t part = TILE * d // max(self.terms.shape[0], 1)  # of the next tile, that each term fetches
     cdef int32_t* places = <int32_t*> (numbers + TILE * n_bases)
     cdef double[TILE] run
     cdef const Basis* basis
@@ -257,6 +258,7 @@ cdef multiversioned write_tile(Expander self, const double* x, Py_ssize_t n, dou
             features[TILE * j + i] = <int32_t> j
     for j in range(self.terms.shape[0]):
         term = &self.terms[j]
+        prefetch_bytes(x + TILE * d + j * part, part * sizeof(double))
         write_term(term, &self.bases[0], places, numbers, n, entries + TILE * term.slot,
                    features + TILE * term.slot)
 

@@ -112,8 +112,17 @@ def _that_wait(requests: dict[Steps, Any], most_edges: float) -> list[Steps]:
 
 
 def _serve(passes: Passes, requests: dict[Steps, Any]) -> dict[Steps, Any]:
+    """A tuple of requests gets a tuple of results."""
+    several = {steps: request for steps, request in requests.items() if isinstance(request, tuple)}
+    parts = {(steps, k): part for steps, request in several.items() for k, part in enumerate(request)}
+    results = _answer(passes, {key: each for key, each in (requests | parts).items() if key not in several})
+    results |= {steps: tuple(results[steps, k] for k in range(len(each))) for steps, each in several.items()}
+    return {steps: results[steps] for steps in requests}
+
+
+def _answer(passes: Passes, requests: dict[Any, Any]) -> dict[Any, Any]:
     """Answer all requests with one pass of each kind."""
-    results: dict[Steps, Any] = dict.fromkeys(requests)
+    results: dict[Any, Any] = dict.fromkeys(requests)
     if windowed := [job for job in requests.values() if isinstance(job, WindowJob)]:
         passes.run_windows(windowed)
     asking = [steps for steps, request in requests.items() if isinstance(request, Query)]

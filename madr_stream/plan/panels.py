@@ -17,7 +17,8 @@ FEWEST_BLOCK_VALUES, PLENTY_BLOCK_VALUES = 30, 100  # non-zeros of a rare column
 
 # A step takes about 15 products with the held rows, and a solve against the block with each.
 LEAST_STRIDE, BEST_STRIDE, BLOCK_SOLVE_SHARE = 12, 32, 0.5
-FEWEST_HELD_ROWS, HELD_ROWS_PER_COLUMN, HELD_SHARE = 50_000, 4, 0.5
+FEWEST_HELD_ROWS, HELD_SHARE = 50_000, 0.5
+FEWEST_HELD_PER_COLUMN, BEST_HELD_PER_COLUMN = 2, 4  # rows
 FEWEST_HELD_VALUES = 12  # in a row; with fewer, the diagonal is never far off
 
 
@@ -85,11 +86,10 @@ def plan_block(shape: Shape, threads: int, room: float, before: int = 0) -> Bloc
 
 def _stride(shape: Shape, room: float) -> int:
     """0 unless a sample that shows the curvature is small beside all rows, and has room."""
-    fitting = HELD_SHARE * room / shape.row_bytes
-    fewest = max(FEWEST_HELD_ROWS, HELD_ROWS_PER_COLUMN * shape.n_columns)
-    count = min(max(fewest, shape.n_rows / BEST_STRIDE), fitting)
-    stride = int(shape.n_rows / count) if count >= fewest else 0
-    return stride if stride >= LEAST_STRIDE and shape.values_per_row >= FEWEST_HELD_VALUES else 0
+    wanted = max(FEWEST_HELD_ROWS, BEST_HELD_PER_COLUMN * shape.n_columns, shape.n_rows / BEST_STRIDE)
+    count = min(wanted, HELD_SHARE * room / shape.row_bytes, shape.n_rows / LEAST_STRIDE)
+    enough = count >= max(FEWEST_HELD_ROWS, FEWEST_HELD_PER_COLUMN * shape.n_columns)
+    return round(shape.n_rows / count) if enough and shape.values_per_row >= FEWEST_HELD_VALUES else 0
 
 
 def block_rows(shape: Shape, densities: list[float]) -> tuple[int, float]:

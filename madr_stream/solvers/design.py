@@ -224,7 +224,8 @@ class Design:
             self.heavy, size = None, max(min(plan.size, int(np.count_nonzero(self.variances))), 1)
             columns = np.sort(np.argpartition(-self.variances, size - 1)[:size])
             if plan.stride:
-                self._block_job = SampledRowsJob(self.features, self.selection, self.seed + 4, columns, plan)
+                draw = self.features, self.selection, self.seed + 4, columns, plan
+                self._block_job = SampledRowsJob(*draw, self.shape, self.columns, self.scaling)
                 return self._block_job
             count, row_cost = block_rows(self.shape, self.columns.density[columns].tolist())
             rows = SomeRows(self.features, self.selection, stratified_runs(self.n_rows, count, self.seed))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .primal.state import PrimalState
 
 # A solver yields the pass that it needs next, and is sent the result. So solvers can share passes.
-Steps = Generator[Query | MapReduceJob | WindowJob | ShardJob | Aside, Any, None]
+Steps = Generator[Query | MapReduceJob | tuple[Query, MapReduceJob] | WindowJob | ShardJob | Aside, Any, None]
 
 
 class Stop(StrEnum):

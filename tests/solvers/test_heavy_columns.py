@@ -10,12 +10,19 @@ from madr_stream import MADRRegressor, TwinSVR
 from madr_stream._core.gram import add_chosen_products
 from madr_stream._core.rows import Rows
 from madr_stream.data import as_chunk
+from madr_stream.data.chunk import concatenate
 from madr_stream.errors import ConvergenceWarning
+from madr_stream.features.mapping import FeatureMap
+from madr_stream.features.moments import MomentSums
+from madr_stream.features.scaling import Scaling
 from madr_stream.features.triangle import Triangle
 from madr_stream.plan import planner
+from madr_stream.plan.panels import BlockPlan
 from madr_stream.plan.planner import Stage
+from madr_stream.plan.shape import Shape
 from madr_stream.solvers import design
 from madr_stream.solvers.primal.lbfgs import Lbfgs
+from madr_stream.solvers.sampled_curvature import SampledRowsJob
 from tests import reference
 from tests.features.test_triangle import whole
 from tests.plan_helpers import fit_planned
@@ -97,6 +104,23 @@ def test_a_held_sample_saves_most_passes_of_a_small_block(monkeypatch):
         limit_block(monkeypatch, 50, stride=stride)
         passes.append(fit_planned(MADRRegressor(C=1, scale="none"), X, y, stages=by_blocks).n_passes_)
     assert 2 * passes[1] < passes[0]
+
+
+def test_held_rows_favour_rare_columns_within_their_budget_whatever_the_chunks():
+    X, y = indicators(20_000, (6, 20, 150))
+    chunk, sums = as_chunk(X, y)[0], MomentSums(X.shape[1])
+    sums.add(chunk)
+    shape, scaling = Shape(20_000, X.shape[1], 6, 88, True), Scaling(*np.outer([0, 1], np.ones(X.shape[1])))
+    plan = BlockPlan(1, 5, 1, 2, 2.0, 1.0, stride=5)
+    job, drawn = SampledRowsJob(FeatureMap(), None, 0, np.arange(5), plan, shape, sums.moments(), scaling), []
+    for size in 20_000, 777:
+        parts = job.start()
+        for block in chunk.blocks(size):
+            job.add(parts, block)
+        drawn.append(concatenate([part.rows for part in parts]))
+    np.testing.assert_array_equal(drawn[0].values, drawn[1].values)
+    assert 3600 < drawn[0].n_rows < 4200
+    assert len(np.unique(drawn[0].indices)) > 1.15 * len(np.unique(X[::5].indices))
 
 
 def test_the_block_saves_most_passes_on_indicators_and_the_planner_picks_it():

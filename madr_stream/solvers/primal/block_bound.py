@@ -40,7 +40,8 @@ def sharpen_bound(problem: Problem, state: SolverState, tangent: Tangent, settin
         # It takes no pass, but is of no use while the objective falls fast.
         if passes_left > 1 and [math.inf, *primal.objectives][-2] > (1 + SETTLED * settings.tol) * objective:
             return
-        row_sum, (total, cost) = heavy.duals(across, curvature)
+        most_fall = settings.tol * objective if passes_left > 1 else math.inf
+        row_sum, (total, cost) = heavy.duals(across, curvature, most_fall)
     else:
         light = tangent.gradient.copy()
         light[heavy.columns] -= across[heavy.columns]

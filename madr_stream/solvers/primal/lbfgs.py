@@ -116,10 +116,9 @@ class Lbfgs:
             blas.daxpy(change, direction, a=-shares[-1])
         direction = self._precondition(direction)
         dear = (heavy := self._problem.design.heavy) and heavy.plan.stride
-        if self._pairs and self.centre.inferred and (dear or not self._problem.loss.cap):
-            self._state.scale = min(
-                self._state.scale * self.centre.inferred, 4.0
-            )  # only a length is at stake
+        if self._pairs and (dear or (self.centre.inferred and not self._problem.loss.cap)):
+            # Only a length is at stake, which is not worth another solve.
+            self._state.scale = min(self._state.scale * (self.centre.inferred or 1.0), 4.0)
         elif self._pairs:
             _, change, curvature = self._pairs[-1]
             self._state.scale = min(curvature / (change @ self._precondition(change)), 4.0)

@@ -96,11 +96,8 @@ class PrimalSolver:
                 if design.gram_is_exact and not state.lower_bound:
                     # The first guess may have missed a few rows that outweigh all the others.
                     primal.trial = Trial(first_guess(problem), exact=True)
-            while by_blocks and (block := self._next_block()):
-                block_job = design.block_job(block)
-                design.set_block(block_job, (yield block_job))
-                primal.since_gram = 0
-                primal.lbfgs.pairs.clear()
+            while (block := self._next_block() if by_blocks else None) and not block.stride:
+                self._set_block(block_job := design.block_job(block), (yield block_job))
             trial = primal.trial
             request = self._policy.request(trial, self._search)
             cutoff = request.get("cutoff", 0.0)
@@ -109,7 +106,12 @@ class PrimalSolver:
             query = problem.query(trial.theta, primal.smoothing, **request)
             primal.rough &= state.passes + 1 < settings.pass_limit
             wants_soft_slope = query.wants_soft_slope and not settings.settled
-            answer = yield replace(query, wants_soft_slope=wants_soft_slope, rough=primal.rough)
+            query = replace(query, wants_soft_slope=wants_soft_slope, rough=primal.rough)
+            if block:  # held rows are drawn in the same pass
+                answer, drawn = yield query, (block_job := design.block_job(block))
+                self._set_block(block_job, drawn)
+            else:
+                answer = yield query
             point = problem.point(trial.theta, answer, primal.smoothing, cutoff)
             self._record(point)
             if design.heavy and not (state.within(settings.tol) or settings.settled):
@@ -191,6 +193,11 @@ class PrimalSolver:
         larger = self._plan.block(design.shape, design.heavy.plan.size)
         passes = min(primal.since_gram, primal.iterations_left(self._settings.tol))
         return larger if larger.size > design.heavy.plan.size and passes >= 2 * larger.passes else None
+
+    def _set_block(self, job: MapReduceJob, sums: Any) -> None:
+        self._problem.design.set_block(job, sums)
+        self._primal.since_gram = 0
+        self._primal.lbfgs.pairs.clear()
 
     def _next_trial(self, trial: Trial, point: Point) -> Generator[MapReduceJob, Any, Trial]:
         problem, search, seen = self._problem, self._search, self._observation(point)
