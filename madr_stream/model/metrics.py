@@ -27,9 +27,10 @@ _SUMS = (
 )
 
 
-def unexplained_share(mean_square: Any, variance: float) -> Any:
+def unexplained_share(mean_square: Any, variance: Any) -> Any:
     """1 - R^2. Any error leaves all of a constant target unexplained."""
-    return mean_square / variance if variance else 1.0 * (mean_square > 0)
+    constant = variance == 0
+    return np.where(constant, mean_square > 0, mean_square / (variance + constant))
 
 
 class Scoring(MapReduceJob):

@@ -1,7 +1,7 @@
 """The settings that a search tries."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -17,11 +17,8 @@ from ..passes.local import Passes
 
 MOST_SETTINGS = 100_000
 WIDE_FEATURES = 2000
-AXES = (
-    ("C", "lambda1", "lambda2"),
-    ("gamma",),
-    ("gamma_factor",),
-)  # along each, its parameters change by a common factor
+# Along each axis of a default grid, these parameters change by a common factor.
+AXES = ("C", "lambda1", "lambda2"), ("gamma",), ("gamma_factor",)
 LEAST_GAIN = 5e-4  # of the error, over the last step of an axis, for the grid to be extended
 MOST_EXTENSIONS = 5
 GAMMA_FACTORS = (1 / 16, 1 / 4, 1.0, 4.0)
@@ -36,18 +33,22 @@ def expand_grid(grid: Any) -> list[Setting]:
     for part in [grid] if isinstance(grid, Mapping) else grid:
         if not isinstance(part, Mapping) or not all(isinstance(name, str) for name in part):
             raise ParameterError(f"param_grid must map parameters' names to lists of values, not {part!r}")
-        names = sorted(part)
-        for name in names:
-            values = part[name]
-            if isinstance(values, str) or not isinstance(values, Iterable) or not len(list(values)):
-                raise ParameterError(f"param_grid needs a list of values for {name}, not {values!r}")
-        for values in product(*(part[name] for name in names)):
-            settings.append(dict(zip(names, values, strict=True)))
+        axes = {name: _values(name, part[name]) for name in sorted(part)}
+        for values in product(*axes.values()):
+            settings.append(dict(zip(axes, values, strict=True)))
             if len(settings) > MOST_SETTINGS:
                 raise ParameterError(f"param_grid has more than {MOST_SETTINGS:,} settings")
     if not settings:
         raise ParameterError("param_grid is empty")
     return settings
+
+
+def _values(name: str, values: Any) -> list[Any]:
+    """An iterator is refused, as it would be empty in a second fit."""
+    is_list = isinstance(values, Collection) and np.iterable(values) and not isinstance(values, str)
+    if not is_list or not len(values):
+        raise ParameterError(f"param_grid needs a list of values for {name}, not {values!r}")
+    return list(values)
 
 
 def default_grid(
@@ -60,7 +61,7 @@ def default_grid(
     """
     sample, mixes = statistics.sample, [(0.0, 1.0), (2.0, 0.5)]
     weights = sample.weighted(None).row_weights()
-    unit = rounded(1 / (weights / weights.sum() @ sample.rows.row_weights()))  # undoes the weights' own
+    unit = rounded(1 / (weights / weights.sum() @ sample.rows.row_weights()))  # 1 over their typical size
 
     def losses(strengths: list[float], mixes: list[tuple[float, float]], **more: Any) -> list[Setting]:
         return [

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.chunk import Array, Chunk
 from ..errors import DataError
-from ..features.moments import MomentSums
+from ..features.moments import Moments, MomentSums
 from ..model.metrics import unexplained_share
 from ..objective import Loss
 from ..passes.jobs import MapReduceJob, Selection, only
@@ -46,8 +46,14 @@ class HeldOutScores(MapReduceJob):
 
     def scores(self, result: tuple[Any, Any]) -> Array:
         errors, target = result
-        if not target.weight:
-            raise DataError("a fold holds out no row with a weight above zero; use fewer folds")
         sums = [(each.totals["square"], each.totals["hinge"]) for each in self._errors.answers(errors)]
-        square, absolute = (np.array(sums) * [self._y_scale**2, self._y_scale] / target.weight).T
-        return np.column_stack([1 - unexplained_share(square, target.variance[0]), np.sqrt(square), absolute])
+        squares, sizes = np.array(sums).T
+        return metrics(squares * self._y_scale**2, sizes * self._y_scale, target)
+
+
+def metrics(squares: Array, sizes: Array, target: Moments) -> Array:
+    """A row of METRICS for each weighted sum of squared and of absolute errors, on rows with this target."""
+    if not target.weight:
+        raise DataError("a fold holds out no row with a weight above zero; use fewer folds")
+    squares, sizes = squares / target.weight, sizes / target.weight
+    return np.column_stack([1 - unexplained_share(squares, target.variance), np.sqrt(squares), sizes])

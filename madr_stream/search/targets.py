@@ -7,23 +7,21 @@ from functools import cache, partial
 import numpy as np
 
 from ..data.chunk import Array, Chunk
-from ..errors import DataError
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments, MomentSums
 from ..fit.joint import solve_jointly
 from ..fit.prepare import Prepared
 from ..fit.settings import FitSettings
-from ..model.metrics import unexplained_share
 from ..passes.jobs import MapReduceJob, Selection, only
 from ..plan import costs
 from ..plan.planner import plan_solver
 from .folds import Fold
 from .grid import Setting
-from .scores import METRICS
+from .scores import METRICS, metrics
 
 
 def with_own_strengths(grid: Sequence[Setting]) -> list[Setting]:
-    """A default grid's mixes and metrics, each once."""
+    """Each of a default grid's mixes and metrics once, with `strength="auto"` in place of its strengths."""
     settings = (
         each | {"C": round(each["C"] / each["lambda2"]) / 2, "lambda1": 0.5, "lambda2": 0.5} for each in grid
     )
@@ -49,7 +47,8 @@ def validate_jointly(
             cost = (costs.row_ns(design.shape) + costs.further_targets_ns(design.shape)) / 4
             job = _Errors(design.features, np.ascontiguousarray(columns), intercepts, fold.test, cost)
             finished = (solved.converged | np.isnan(solved.gaps)).all()
-            results[number, i] = *_scores(*passes.run([job])[0]), finished
+            errors, target = passes.run([job])[0]
+            results[number, i] = *metrics(errors[0], errors[1], target).mean(axis=0), finished
             on_fits(1)
     return results
 
@@ -75,14 +74,3 @@ class _Errors(MapReduceJob):
 
     def finish(self, sums: tuple[Array, MomentSums]) -> tuple[Array, Moments]:
         return sums[0], sums[1].moments()
-
-
-def _scores(errors: Array, target: Moments) -> tuple[float, float, float]:
-    if not target.weight:
-        raise DataError("a fold holds out no row with a weight above zero; use fewer folds")
-    squares, sizes = errors / target.weight
-    return (
-        1 - np.mean(list(map(unexplained_share, squares, target.variance))),
-        np.sqrt(squares).mean(),
-        sizes.mean(),
-    )

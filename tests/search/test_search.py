@@ -236,6 +236,7 @@ def test_fits_that_stop_short_are_reported():
         ({"cv": KFold(), "folds": "forward"}, "needs a number"),
         ({"param_grid": {"C": 1}}, "list of values for C"),
         ({"param_grid": {"C": []}}, "list of values for C"),
+        ({"param_grid": {"C": iter([1, 2])}}, "list of values for C"),
         ({"param_grid": []}, "empty"),
         ({"param_grid": {"C": [-1]}}, "C must be"),
         ({"param_grid": {"alpha": [1]}}, "no parameter alpha"),
