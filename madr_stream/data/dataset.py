@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from ..errors import DataError
 from ..system.identity import WatchedFile
 from ..system.resources import MB, Resources
-from ..system.threads import in_order, in_turn
+from ..system.threads import in_order
 from .chunk import Chunk
 from .columns.matching import drop_option
 from .columns.positions import column_names
 from .findings import Findings
 from .source import ReadOptions, Schema, Source, listing
-from .storage.spool import Spool
+from .storage.spool import spooled
 from .validation import checked, require_finite
 
 if TYPE_CHECKING:
@@ -327,16 +327,3 @@ def common_target_count(sources: Sequence[Source]) -> int:
                 f"{source.name} has {source.n_targets:,} targets, but {first.name} has {first.n_targets:,}"
             )
     return first.n_targets
-
-
-def spooled(source: Source, resources: Resources, in_memory: bool = False) -> Source:
-    """A copy of a source that is quick to read again: in a temporary file, or in memory if there is room."""
-
-    def keep(read: tuple[Chunk, tuple[int, int]]) -> None:
-        spool.append(read[0])
-        source.release(*read[1])
-
-    with Spool(resources.room if in_memory else 0) as spool:
-        runs = source.runs(min(4 * MB, resources.chunk_bytes))
-        in_turn(lambda run: (source.read(*run), run), keep, runs, resources.threads)
-        return spool.finish(source.name, source.schema)

@@ -258,3 +258,8 @@ def listing(names: Any, most: int = 12, show: Callable[[Any], str] = repr) -> st
     names = list(names)
     shown = ", ".join(map(show, names[:most])) or "none"
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def excerpt(text: str) -> str:
+    """Text from a file, fit for a message."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")

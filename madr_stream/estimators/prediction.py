@@ -13,7 +13,7 @@ from ..data.encoding.decision import FEWEST_JUDGED, require_familiar, warn_of_un
 from ..data.formats.memory import NotPlain
 from ..data.formats.memory.arrays import is_row, is_sparse
 from ..data.formats.memory.frames import is_frame
-from ..data.inputs import is_empty, is_stream
+from ..data.objects import is_empty, is_stream
 from ..errors import DataError
 from ..model.model import Model
 from ..passes.cluster import open_data, open_passes

@@ -13,7 +13,7 @@ from madr_stream import MADRRegressor, open_dataset
 from madr_stream.data import Span
 from madr_stream.data.encoding.encoder import FIRST_LEVEL, YEAR, Term
 from madr_stream.data.encoding.expansion import CodedRows, TermExpansion
-from madr_stream.data.formats.text.cells import level_of
+from madr_stream.data.raw.levels import level_of
 from madr_stream.data.raw.words import levels_of
 from madr_stream.errors import DataError, UnfamiliarDataWarning
 

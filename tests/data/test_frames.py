@@ -196,3 +196,24 @@ def test_the_column_coordinate_of_an_xarray_is_matched_by_name():
     assert model.feature_names_in_.tolist() == list("abc")
     for other in (labelled.sel(band=list("cab")), FRAME[list("bca")], xarray.DataArray(X), X):
         assert_right(model.predict(other))
+
+
+@pytest.mark.parametrize("columns", [["a"], ["a", "b"]])
+def test_codes_for_gaps_apply_to_a_target_that_is_given_as_an_array(columns):
+    frame = pd.DataFrame({"a": np.arange(60.0), "b": ["u", "v"] * 30})[columns]
+    y = np.where(np.arange(60) % 3, 2 * frame.a, -999)
+    model = MADRRegressor(C=1).fit(open_dataset(frame, target=y, missing_values=-999))
+    assert model.n_skipped_ == 20 and model.score(frame, y) > 0.99
+
+
+def test_codes_for_gaps_apply_to_the_weights_in_a_matrix_file(tmp_path):
+    np.savez(tmp_path / "d.npz", X=np.eye(4), y=np.ones(4), sample_weight=[1, 999, 1, 1])
+    with open_dataset(tmp_path / "d.npz", missing_values=999, missing="drop") as dataset:
+        assert next(dataset.chunks()).weights.tolist() == [1, 0, 1, 1]
+
+
+def test_labels_that_floats_would_merge_are_refused_in_a_matrix_and_kept_in_a_frame():
+    rows = np.c_[np.arange(40), 2**60 + np.arange(40) % 2]
+    with pytest.raises(DataError, match="row 0 .*column 1: .*may merge"):
+        open_dataset(rows, categorical=1)
+    assert open_dataset(pd.DataFrame(rows), categorical=1).n_features == 3

@@ -5,9 +5,11 @@ import io
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from madr_stream import open_dataset
 from madr_stream.errors import DataError
 
 from ..table_helpers import features
@@ -63,3 +65,14 @@ def test_a_word_in_one_part_of_a_column_of_numbers_is_an_error(tmp_path):
         table(cells).to_csv(tmp_path / f"{name}.csv", index=False)
     with pytest.raises(DataError, match=r"b.csv, line 3: 'oops' in column 'code' is not a number"):
         features(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_folders_level_keeps_its_spelling_though_it_reads_as_a_number(tmp_path, suffix):
+    codes = ["1E5", "Nan", "true", "12345678901234567891", "7", *"ABCDEF"]
+    for k, code in enumerate(codes):
+        (folder := tmp_path / f"code={code}").mkdir()
+        part = pd.DataFrame({"x": np.arange(9.0), "y": np.arange(9.0) + k})
+        getattr(part, f"to_{suffix}")(folder / f"part.{suffix}", index=False)
+    with open_dataset(tmp_path) as dataset:
+        assert set(dataset.schema.feature_names) == {"x", *(f"code={code}" for code in codes)}

@@ -2,11 +2,13 @@
 
 import math
 import os
+import re
 from collections.abc import Container
 from contextlib import suppress
 from urllib.parse import unquote
 
 from ...system.urls import unescaped
+from ..raw.levels import DECIMAL
 
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 
@@ -30,6 +32,14 @@ def partition_texts(path: str, own_columns: Container[str] = ()) -> dict[str, st
         hive = dataset.HivePartitioning(pa.schema([(key, pa.string()) for key in keys]))
         values = dataset.get_partition_keys(hive.parse(f"{folder}/"))
     return {key: values[key] for key in keys if key in values and key not in own_columns}
+
+
+def is_exact_number(text: str | None) -> bool:
+    """Whether this is a null, or a number that gives back its level should other folders show a category.
+
+    1E5, Nan, true and 20 digits do not.
+    """
+    return text is None or (bool(re.match(DECIMAL, text)) and len(text) <= 15)
 
 
 def _number(text: str | None) -> float | str:

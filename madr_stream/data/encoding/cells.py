@@ -12,9 +12,10 @@ from ...system.resources import MB, Resources
 from ...system.threads import in_parallel
 from ..chunk import Array
 from ..columns.matching import cell_remedy, column_remedy
-from ..formats.text.cells import answers_among, shown
+from ..raw.levels import answers_among
 from ..raw.pieces import LISTS, NUMBERS, TIMES, Piece
 from ..raw.table import RawTable
+from ..source import excerpt
 from .encoder import CATEGORY, FIRST_LEVEL, GAP, LIST, NUMBER, OTHER, TIME, Column
 
 TEXT_THREADS = 8  # at most, for columns of many words; more would each have too little memory
@@ -253,7 +254,7 @@ def _parsed(batch: Batch, spec: Column, learning: bool) -> Array:
             order = {None: "", True: " with the day first", False: " with the month first"}[spec.day_first]
             what = {NUMBER: "a number", TIME: f"a date or time{order}", LIST: "a list"}[spec.kind]
             fault = f"is not {what}; {cell_remedy(text, spec.name, learning)}"
-        return f"{shown(text)} in column {spec.name!r} {fault}"
+        return f"{excerpt(text)} in column {spec.name!r} {fault}"
 
     batch.refuse(among(words, np.isnan(values), lambda some: ~are_gaps(some)), cause)
     return values

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...system.resources import Resources
 from ..dataset import Dataset
-from ..formats.text.cells import answers_among
+from ..raw.levels import answers_among
 from ..raw.table import RawTable
 from .cells import Cells, cells_of, for_each_column
 from .encoder import CATEGORY, FIRST_LEVEL, GAP, OTHER, TIME, UNUSED, Column, Encoder, Term

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...errors import TooLittleToLearn
 from ..columns.matching import name_option
-from ..formats.text.cells import shown
 from ..raw.pieces import LABELS, LISTS, NUMBERS, OBJECTS, TEXT, TIMES
+from ..source import excerpt
 from .cells import Batch, Cells, batched
 from .encoder import CATEGORY, LIST, NUMBER, TIME, Column
 from .placeholders import placeholders_among
@@ -145,17 +145,17 @@ def decided(place: str, name: str, census: Census, categorical: bool) -> Column:
         )
     elif census.unread and cells[UNREAD_DATES] + cells[TIMES] > half:
         warnings.warn(
-            f"{place}: column {name!r} has cells such as {shown(census.unread)}, and is used as a category, "
-            "since that spelling of a date is ambiguous or not known; if they are dates, write them like "
-            f"2024-12-31 23:59, or else confirm this with {name_option('categorical', [name])}",
+            f"{place}: column {name!r} has cells such as {excerpt(census.unread)}, and is used as a "
+            "category, since that spelling of a date is ambiguous or not known; if they are dates, write "
+            f"them like 2024-12-31 23:59, or else confirm this with {name_option('categorical', [name])}",
             stacklevel=2,
         )
     elif len(census.quantities) > MANY_QUANTITIES and len(census.others) <= FEW_OTHERS:
         gaps = f", with {name_option('missing-values', sorted(census.others))}" if census.others else ""
         warnings.warn(
-            f"{place}: column {name!r} has cells such as {shown(max(census.quantities))}, and is used as a "
-            f"category; if they are quantities, give them as plain numbers{gaps}, or else confirm this with "
-            + name_option("categorical", [name]),
+            f"{place}: column {name!r} has cells such as {excerpt(max(census.quantities))}, and is used as "
+            f"a category; if they are quantities, give them as plain numbers{gaps}, or else confirm this "
+            f"with {name_option('categorical', [name])}",
             stacklevel=2,
         )
     return Column(name, CATEGORY)
@@ -167,8 +167,8 @@ def day_first(place: str, name: str, census: Census) -> bool | None:
         return census.orders[True] > census.orders[False]
     if census.ambiguous:
         raise TooLittleToLearn(
-            f"{place}: {shown(census.ambiguous)} in column {name!r} is ambiguous, since no date there shows "
-            "whether the day or the month comes first; write the dates like 2024-12-31"
+            f"{place}: {excerpt(census.ambiguous)} in column {name!r} is ambiguous, since no date there "
+            "shows whether the day or the month comes first; write the dates like 2024-12-31"
         )
     return None
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._core.encoding import code_cells
 from ..chunk import Chunk
-from ..formats.text.cells import answers_among, level_of
+from ..raw.levels import answers_among, level_of
 from ..source import Schema
 from .decision import encoder_of
 from .encoder import CATEGORY, FIRST_LEVEL, GAP, LIST, NUMBER, OTHER, TIME, Column

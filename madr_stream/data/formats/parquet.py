@@ -9,7 +9,7 @@ from ...system.identity import WatchedFile
 from ...system.resources import MB, Resources
 from ...system.threads import in_turn
 from ..chunk import Chunk
-from ..columns.partitions import partition_values
+from ..columns.partitions import is_exact_number, partition_values
 from ..columns.roles import Roles, is_index_name, needs_raw_columns
 from ..raw.arrow_types import floats, is_number, plain_type
 from ..raw.store import Store
@@ -41,7 +41,7 @@ def read_parquet(
         names, roles, texts = arrow_roles(path, fields, options, model, need_target)
         partitions = partition_values(path, fields.names)
         numeric = [is_number(plain_type(kind)) for kind in fields.types]
-        numeric += [not isinstance(value, str) for value in partitions.values()]
+        numeric += map(is_exact_number, texts)
         if all(numeric[j] for j in roles.used) and not needs_raw_columns(roles.schema, options):
             source = _numbers(path, file, metadata, names, roles, partitions, resources)
         else:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ParameterError
+from ...errors import DataError, ParameterError
 from ...system.resources import MB, Resources
 from ...system.threads import in_parallel
 from ..chunk import Array, Chunk, in_all
@@ -96,10 +96,16 @@ class RawTable(Source):
         table = copy.copy(self)
         table.columns = [[with_gaps(piece, codes) for piece in pieces] for pieces in self.columns]
         table.vectors, table.missing_values = dict(self.vectors), (*self.missing_values, *codes)
-        if self.has_target:
-            targets = [[with_gaps(p, codes) for p in pieces] for pieces in _vector_pieces(self, "target")]
-            table.attach("target", PieceMatrix(targets))
+        table.mark_target_gaps(codes)
         return table
+
+    def mark_target_gaps(self, codes: Sequence[str]) -> None:
+        """Put NaN in place of these codes in the target."""
+        from .arrow import with_gaps
+
+        if codes and self.has_target:
+            targets = [[with_gaps(p, codes) for p in pieces] for pieces in _vector_pieces(self, "target")]
+            self.attach("target", PieceMatrix(targets))
 
     def side(self, start: int, stop: int) -> Any:
         import pyarrow as pa
@@ -158,9 +164,19 @@ def as_raw(
 
     def pieces(start: int, stop: int) -> list[Piece]:
         chunk = source.read(start, stop)
+        for j in source.schema.categorical:
+            if (inexact := np.abs(chunk.values[:, j]) >= 2**53).any():
+                place = f"{source.locate(start + int(inexact.argmax()))}, column {source.schema.label(j)!r}"
+                raise DataError(
+                    f"{place}: a matrix is read as floats, in which labels this large may merge; "
+                    "renumber them, or pass a table"
+                )
         targets = () if chunk.y is None else chunk.y.reshape(chunk.n_rows, -1).T
         columns = [without_codes(each, missing_values) for each in (*chunk.values.T, *targets)]
-        columns += [chunk.row_weights()] * source.has_weights
+        if source.has_weights:  # the codes apply to stored weights, and not to the caller's array
+            columns.append(
+                without_codes(chunk.row_weights(), missing_values if source.schema.weights else ())
+            )
         return [Piece.of(store, NUMBERS, column) for column in columns]
 
     columns = list(map(list, zip(*source.scan(pieces, resources), strict=True)))

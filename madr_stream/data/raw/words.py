@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from ..chunk import Array
-from ..formats.text.cells import (
+from .levels import (
     BOOLEANS,
     DECIMAL,
     FALSE,

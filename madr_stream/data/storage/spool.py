@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...system import calls
-from ...system.resources import MB
+from ...system.resources import MB, Resources
 from ...system.temporary import scratch_space
+from ...system.threads import in_turn
 from ..chunk import Array, Chunk
-from ..source import Schema
+from ..source import Schema, Source
 from .matrix import CsrSource, DenseSource, MatrixSource
 from .stored import Stored, map_file, stored
 
@@ -108,6 +109,19 @@ class Spool:
             return stored(array.reshape(self.n_rows, self._n_targets))
         dense = part == "values" and "indptr" not in self._types
         return stored(array.reshape(self.n_rows, width) if dense else array)
+
+
+def spooled(source: Source, resources: Resources, in_memory: bool = False) -> Source:
+    """A copy of a source that is quick to read again: in a temporary file, or in memory if there is room."""
+
+    def keep(read: tuple[Chunk, tuple[int, int]]) -> None:
+        spool.append(read[0])
+        source.release(*read[1])
+
+    with Spool(resources.room if in_memory else 0) as spool:
+        runs = source.runs(min(4 * MB, resources.chunk_bytes))
+        in_turn(lambda run: (source.read(*run), run), keep, runs, resources.threads)
+        return spool.finish(source.name, source.schema)
 
 
 class _InMemory:

@@ -10,16 +10,7 @@ from math import isfinite
 from ...data import Schema
 from ...data.encoding.decision import encoder_of
 from ...data.encoding.encoder import CATEGORY, FIRST_LEVEL, GAP, LIST, NUMBER, OTHER, Column
-from ...data.formats.text.cells import (
-    BOOLEANS,
-    DECIMAL,
-    FALSE,
-    MISSING,
-    TIMESTAMP,
-    TRUE,
-    answers_among,
-    level_of,
-)
+from ...data.raw.levels import BOOLEANS, DECIMAL, FALSE, MISSING, TIMESTAMP, TRUE, answers_among, level_of
 from ...errors import ParameterError
 from .dialects import Dialect, case, number
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from ...data.chunk import Array
-from ...data.formats.text.cells import DECIMAL
+from ...data.raw.levels import DECIMAL
 from ...errors import ParameterError
 
 _OFFSET = "(:[0-9.]+) ?(Z|UTC|[-+][0-9][0-9](:?[0-9][0-9]){0,2})$"

@@ -6,7 +6,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from ...data import Dataset, ReadOptions, Schema, as_dataset
-from ...data.inputs import read_options, require_own_target
+from ...data.inputs import read_options
+from ...data.objects import require_own_target
 from ...errors import ParameterError, extra
 from ...system.resources import Resources
 from ..jobs import Selection

@@ -23,7 +23,8 @@ from ...data.formats.detection import file_format, named_format
 from ...data.formats.folders import files_of
 from ...data.formats.memory import is_dask
 from ...data.formats.memory.blocks import row_blocks
-from ...data.inputs import NO_TARGET, as_paths, require_no_file_options
+from ...data.inputs import require_no_file_options
+from ...data.objects import NO_TARGET, as_paths
 from ...errors import DataError, ParameterError
 from ...system.resources import DATA_SHARE, Resources
 from ...system.urls import Url

@@ -13,7 +13,6 @@ from weakref import WeakValueDictionary, finalize
 
 from ...data import Chunk, ReadOptions, Schema, Source
 from ...data.columns.selection import conformed
-from ...data.dataset import spooled
 from ...data.encoding.decision import applied, examined
 from ...data.encoding.encoder import Encoder
 from ...data.encoding.expansion import Expansion
@@ -24,6 +23,7 @@ from ...data.formats.memory import array_source, with_remedies
 from ...data.formats.memory.labels import for_model
 from ...data.raw.store import Store
 from ...data.raw.table import RawTable, detached
+from ...data.storage.spool import spooled
 from ...data.storage.tiles import BandCache
 from ...system.identity import changed
 from ...system.resources import Resources

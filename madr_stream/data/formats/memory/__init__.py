@@ -118,6 +118,8 @@ def _attach(table: RawTable, y: Any, weights: Any, resources: Resources) -> None
         if vector:
             require_one_for_each_row(table.name, table.n_rows, role, vector.shape)
             table.attach(role, vector)
+    if y is not None:
+        table.mark_target_gaps(table.missing_values)
 
 
 def with_remedies(source: Source, call: str = "open_dataset(X") -> Source:

@@ -8,7 +8,7 @@ import numpy as np
 from ....errors import DataError
 from ....system.identity import WatchedFile
 from ....system.resources import MB, Resources
-from ...columns.partitions import partition_texts, partition_values
+from ...columns.partitions import is_exact_number, partition_texts, partition_values
 from ...columns.positions import require_trailing_separator
 from ...columns.roles import Roles, choose_roles, needs_raw_columns, require_numbers, with_labels
 from ...encoding.decision import gap_rule
@@ -16,10 +16,10 @@ from ...raw.pieces import Piece
 from ...raw.spellings import Spellings
 from ...raw.store import Store
 from ...raw.table import RawTable
-from ...source import ReadOptions, Schema, Source
+from ...source import ReadOptions, Schema, Source, excerpt
 from ...storage.spool import Spool
 from ..stream import Pipe
-from .cells import BadRow, is_text, shown
+from .cells import BadRow, is_text
 from .faults import MayBeText
 from .header import Header, read_header
 from .lines import Lines
@@ -83,9 +83,10 @@ def _read(
             if header is None:
                 return Spool().finish(lines.name), []
             partitions = partition_values(path, header.names)
+            texts = partition_texts(path, header.names).values()
             roles = _roles(lines.name, header, partitions, options, model, need_target)
             numeric = [not header.is_words(j) for j in range(len(header.names))]
-            numeric += [not isinstance(value, str) for value in partitions.values()]
+            numeric += map(is_exact_number, texts)
             raw = words is not None
             if raw or needs_raw_columns(roles.schema, options) or not all(numeric[j] for j in roles.used):
                 from ...raw.builder import TableBuilder
@@ -95,7 +96,7 @@ def _read(
                 features = [] if model else roles.features
                 parser = RawParser(lines, header, builder, features, keeps_empty_rows, words or frozenset())
                 _allow_for(lines, len(builder.wanted), _RAW_BLOCK)
-                source, n_empty = parser.table(partition_texts(path, header.names).values())
+                source, n_empty = parser.table(texts)
             else:
                 missing, values = gap_rule(options, True, model), list(partitions.values())
                 parser = NumberParser(header, roles, values, missing, bool(model), keeps_empty_rows)
@@ -124,7 +125,7 @@ def _roles(
 ) -> Roles:
     width, names = len(header.names), [*header.names, *partitions]
     first_words = {j: next(filter(is_text, header.columns[j])) for j in range(width) if header.is_text(j)}
-    text = {j: f"text such as {shown(word)}" for j, word in first_words.items()}
+    text = {j: f"text such as {excerpt(word)}" for j, word in first_words.items()}
     text |= {j: "text" for j, value in enumerate(partitions.values(), width) if isinstance(value, str)}
     no_target = {*text, *filter(header.is_empty, range(width))}
     unused = header.row_labels + header.blank

@@ -6,7 +6,9 @@ from collections.abc import Container
 from itertools import chain, islice
 
 from ...columns.matching import cell_remedy, drop_option
-from .cells import FALSE, MISSING, TRUE, BadRow, cleaned, delimiter, is_number, is_text, rows_of, shown
+from ...raw.levels import FALSE, MISSING, TRUE
+from ...source import excerpt
+from .cells import BadRow, cleaned, delimiter, is_number, is_text, rows_of
 from .header import Header
 from .lines import Block
 
@@ -52,7 +54,7 @@ class FaultFinder:
         text = block.text[: block.length].decode(errors="replace")
         for above, _, cells in rows_of(text, separator, strict=True):
             if len(cells) != len(names):
-                row = shown(delimiter(separator).join(cells))
+                row = excerpt(delimiter(separator).join(cells))
                 remedy = "correct or delete the line" + ", or pass --sep whitespace" * (separator == " ")
                 raise BadRow(above, f"expected {len(names)} cells, but found {len(cells)} in {row}; {remedy}")
             for j in columns:
@@ -61,7 +63,7 @@ class FaultFinder:
 
     def _bad_cell(self, text: str, above: int, column: int, cell: str, cause: str) -> BadRow:
         header = self._header
-        message = f"{shown(cell)} in column {header.names[column]!r} {cause}"
+        message = f"{excerpt(cell)} in column {header.names[column]!r} {cause}"
         cells = (row.cells[column : column + 1] for row in rows_of(text, header.separator))
         words = (
             cell

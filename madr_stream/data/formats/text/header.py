@@ -5,8 +5,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...columns.positions import numbered
-from ...source import WHITESPACE, ReadOptions, Schema
-from .cells import FALSE, MISSING, TRUE, BadRow, cleaned, delimiter, is_number, is_text, rows_of, shown
+from ...raw.levels import FALSE, MISSING, TRUE
+from ...source import WHITESPACE, ReadOptions, Schema, excerpt
+from .cells import BadRow, cleaned, delimiter, is_number, is_text, rows_of
 from .lines import NOT_TEXT, Lines
 from .names import Ambiguous, Top, find_names
 from .separator import SAMPLE, find_separator, usual_width
@@ -86,7 +87,7 @@ def read_header(lines: Lines, options: ReadOptions, model: Schema | None) -> Hea
         i, why = doubt.args
         raise BadRow(
             sample[i].start,
-            f"{shown(delimiter(separator).join(rows[i]))} could be column names or data, since {why}; "
+            f"{excerpt(delimiter(separator).join(rows[i]))} could be column names or data, since {why}; "
             "pass --header if it is names, or --no-header if it is data",
         ) from None
     columns = list(zip(*(row for row in rows[first:] if len(row) == width), strict=True)) or [()] * width

@@ -12,9 +12,8 @@ from ....errors import DataError
 from ....system.resources import MB, Resources
 from ...chunk import Array, Chunk
 from ...columns.selection import Selected
-from ...source import MAX_FEATURES, ReadOptions, Schema, Source
+from ...source import MAX_FEATURES, ReadOptions, Schema, Source, excerpt
 from ...storage.spool import Spool
-from .cells import shown
 from .lines import NOT_TEXT, Block, Lines
 
 _Parsed = tuple[Block, Parser, int, Fault, Array]  # with the index base and the values
@@ -194,7 +193,7 @@ class _Reader:
         else:
             cause = f"has an index past the limit of {self._most:,} features"
             cause += " that --n-features sets" * (self._most < MAX_FEATURES)
-        return f"{shown(text)} {cause}"
+        return f"{excerpt(text)} {cause}"
 
 
 def _two_readings(model: Schema) -> str:

@@ -5,8 +5,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...columns.matching import ColumnFinder
-from ...source import Schema
-from .cells import MISSING, VALUE, is_number, is_text, shown
+from ...raw.levels import MISSING
+from ...source import Schema, excerpt
+from .cells import VALUE, is_number, is_text
 
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _YEARS = range(1900, 2101)
@@ -69,7 +70,7 @@ def find_names(top: Top, given: bool | None, model: Schema | None) -> tuple[bool
     if text := next(filter(is_text, top.cells(first)), None):
         if model and model.header is False:
             return False, first
-        raise Ambiguous(first, f"{shown(text)} stands where the rows below have numbers")
+        raise Ambiguous(first, f"{excerpt(text)} stands where the rows below have numbers")
     if _numbers_are_names(top, first, model):
         return True, first + 1
     while first and len(rows[first - 1]) == top.width and not top.cells(first - 1):  # missing values

@@ -17,7 +17,8 @@ from ...raw.arrow import words_of
 from ...raw.builder import MOST_ROWS, Pieces, TableBuilder
 from ...raw.pieces import TEXT, Piece
 from ...raw.table import RawTable
-from .cells import BadRow, delimiter, rows_of, shown
+from ...source import excerpt
+from .cells import BadRow, delimiter, rows_of
 from .faults import FALSE_CELLS, MISSING_CELLS, TRUE_CELLS, FaultFinder, MayBeText
 from .header import Header
 from .lines import NOT_TEXT, Block, Lines, count_lines
@@ -105,7 +106,7 @@ class RawParser(BlockParser):
                 word = words_of(last)[int(codes[-1])].as_py()
                 if _TOTAL.fullmatch(word.strip()) and np.count_nonzero(codes == codes[-1]) == 1:
                     raise DataError(
-                        f"{table.locate(table.n_rows - 1)}: {shown(word)} seems to begin a row of totals; "
+                        f"{table.locate(table.n_rows - 1)}: {excerpt(word)} seems to begin a row of totals; "
                         "delete the line, or if it is a level, pass "
                         + name_option("categorical", [self._header.names[j]])
                     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .cells import shown
+from ...source import excerpt
 
 _FORMS = {
     "decimal": r"^ *[-+]?((0|\d{4,})?\.\d+|\d+\.(\d{0,2}|\d{4,}|\d*[eE].*)) *$",
@@ -53,7 +53,7 @@ def grouping_fault(forms: Forms, names: list[str], separator: str, after_decimal
         beside_whole = ("whole", j) in forms and ("decimal", j) not in forms
         if cell and (beside_whole or (in_doubt and after_decimal_commas)):
             return (
-                f"{shown(cell)} in column {names[j]!r} seems to have a thousands separator; save the table "
+                f"{excerpt(cell)} in column {names[j]!r} seems to have a thousands separator; save the table "
                 "without any, or, if that is a decimal point, with four decimals in that column"
             )
     return None
