@@ -11,8 +11,8 @@ import scipy.sparse as sp
 import zarr
 from numpy.testing import assert_array_equal
 
-from madr_stream import DataError, MADRRegressor, open_dataset
-from madr_stream.data import Span, as_dataset
+from madr_stream import DataError, MADRRegressor, MADRRegressorCV, open_dataset
+from madr_stream.data import Span, as_chunk, as_dataset
 from madr_stream.data.formats.memory.blocks import row_blocks
 from tests.data_helpers import SMALL, read, read_all, rows
 
@@ -79,6 +79,49 @@ def test_dask_frames_and_series_of_unknown_lengths():
     for given in (kept[list("abc")], kept[list("abc")].values, X[X[:, 0] > 0]):
         found, y, weights = read(given, kept.y, 2)
         assert_array_equal(np.c_[found, y, weights], np.c_[X, Y, 0 * Y + 2][X[:, 0] > 0])
+
+
+def numbered_rows():
+    return dd.from_pandas(pd.DataFrame({"a": np.arange(600.0), "k": np.arange(600) % 7}), 4).eval("y = 2 * a")
+
+
+REORDERINGS = {
+    "merge": lambda frame: frame.merge(dd.from_pandas(pd.DataFrame({"k": range(7)}), 3), broadcast=False),
+    "sort": lambda frame: frame.sort_values("k"),
+    "shuffle": lambda frame: frame.shuffle("k").repartition(npartitions=5),
+    "unseeded": lambda frame: frame.map_partitions(lambda part: part.sample(frac=1)),
+}
+
+
+@pytest.mark.parametrize("reordered", REORDERINGS.values(), ids=REORDERINGS)
+def test_rows_that_dask_reorders_keep_their_targets_and_weights(reordered):
+    frame = reordered(numbered_rows())
+    features, array = frame.drop(columns=["y", "k"])[["a"]].fillna(0), frame[["a", "y"]].to_dask_array()
+    for given in (features, frame.y, frame.a + 1), (array[:, :1], array[:, 1], array[:, 0] + 1):
+        chunk, _ = as_chunk(*given)
+        for found, y, weights in read(*given), (chunk.values, chunk.y, chunk.weights):
+            assert_array_equal(np.sort(found[:, 0]), np.arange(600))
+            assert_array_equal(np.c_[y, weights], np.c_[2 * found, found + 1])
+
+
+@pytest.mark.parametrize("name", ["merge", "sort"])
+def test_rows_of_separate_shuffles_are_paired_only_once_persisted(name):
+    frame = REORDERINGS[name](numbered_rows())
+    lazy, held = frame[["a"]].to_dask_array(), frame.compute()
+    for given in (lazy, held.y), (lazy, frame.shuffle("a").y), (held, frame.y), (held, frame[["y", "k"]]):
+        with pytest.raises(DataError, match="X and y cannot be paired.*persist"):
+            read(*given)
+    with pytest.raises(DataError, match="X and groups cannot be paired"):
+        MADRRegressorCV().fit(frame[["a"]], frame.y, groups=frame.k)
+    frame = frame.persist()
+    found, y, _ = read(frame[["a"]], frame.y.compute())
+    assert_array_equal(y, 2 * found[:, 0])
+
+
+def test_a_dask_target_from_parquet_beside_an_array(tmp_path):
+    numbered_rows().assign(text="wide" * 20).to_parquet(tmp_path)
+    found, y, _ = read(np.arange(600.0)[:, None], dd.read_parquet(tmp_path).y)
+    assert_array_equal(y, 2 * found[:, 0])
 
 
 def test_dask_columns_are_not_joined_into_one_block():

@@ -243,6 +243,14 @@ def test_dask_frames_are_matched_by_name(client):
         np.testing.assert_allclose(model.predict(dataset), np.where(table.b.isna(), np.nan, model.predict(X)))
 
 
+def test_rows_that_dask_sorts_keep_their_targets(client):
+    X, y = tall(900, 3)
+    frame = dd.from_pandas(pd.DataFrame(np.c_[X, y], columns=list("abcy")).assign(k=np.arange(900) % 5), 4)
+    frame = frame.sort_values("k", shuffle_method="disk")
+    model = MADRRegressor(C=1).fit(frame[list("abc")], frame.y, client=client)
+    assert_same_fit(model, MADRRegressor(C=1).fit(X, y))
+
+
 def test_a_masked_target_is_missing(client):
     X, y = tall(900, 3)
     with pytest.raises(DataError, match=r"row 700 .*target y is NaN.*open_shards\(client, X, target=y"):

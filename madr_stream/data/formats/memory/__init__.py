@@ -48,9 +48,11 @@ def array_source(
     """The caller's objects, with the raw columns of a model's `schema`. Numbers are read in place."""
     source: Source
     model, schema = schema, schema and schema.raw
-    y, target_names = labelled_targets(y, model, resources)
     if is_dask(X):  # one chunk; a whole data set goes through `row_blocks`
-        X = X.compute()
+        from .blocks import computed_whole
+
+        X, y, weights = computed_whole(X, y, weights)
+    y, target_names = labelled_targets(y, model, resources)
     if model and schema and schema.feature_names and is_row(X):
         require_arrow(name)
         from .raw import one_row
@@ -102,7 +104,8 @@ def labelled_targets(y: Any, model: Schema | None, resources: Resources) -> tupl
     """A frame of several targets as numbers, in a model's order, and their names. Any other y as it is."""
     if y is None or type(y) is np.ndarray and not y.dtype.names:
         return y, ()
-    frame = as_frame(y.compute() if is_instance(y, "dask.dataframe", "DataFrame") else y, "y", resources)
+    lazy = is_instance(y, "dask.dataframe", "DataFrame")
+    frame = as_frame(_in_fixed_order(y, "y").compute() if lazy else y, "y", resources)
     if frame is None or len(frame.labels) < 2:
         return y, ()
     names = () if frame.labels == list(range(len(frame.labels))) else tuple(map(str, frame.labels))
@@ -141,6 +144,17 @@ def vectors(y: Any, weights: Any, n_rows: int, resources: Resources) -> tuple[St
 
 def is_dask(X: Any) -> bool:
     return is_instance(X, "dask.array", "Array") or is_instance(X, "dask.dataframe", "DataFrame")
+
+
+def is_lazy(vector: Any) -> bool:
+    return is_dask(vector) or is_instance(vector, "dask.dataframe", "Series")
+
+
+def _in_fixed_order(vector: Any, name: str) -> Any:
+    from .blocks import require_fixed_order
+
+    require_fixed_order(name, vector)
+    return vector
 
 
 def as_chunk(
@@ -238,10 +252,10 @@ def _vector(thing: Any, name: str, resources: Resources) -> Stored:
         return thing
     if is_sparse(thing):
         raise DataError(f"{name} must be dense, not a sparse matrix")
-    if is_dask(thing) or is_instance(thing, "dask.dataframe", "Series"):
+    if is_lazy(thing):
         from .blocks import sized
 
-        thing = sized(thing)
+        thing = sized(_in_fixed_order(thing, name))
     vector = numbers(thing, name, resources)
     if (
         name == "y"

@@ -1,17 +1,32 @@
-"""Dask arrays and frames as blocks of whole rows."""
+"""Dask arrays and frames as blocks of whole rows.
 
-from collections.abc import Iterator
+After a merge, a sort or a shuffle, Dask may order the rows differently in each computation. So the features,
+the target and the weights must come from one run of the tasks that they share. Optimising would give each its
+own copy of those.
+"""
+
+import pickle
+import re
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import get_scheduler
+from dask.core import get_dependencies
+from dask.utils import key_split
 
 from ....errors import DataError
 from ....system.resources import Resources
+from ....system.temporary import ScratchFolder, scratch_space
 from ...storage.matrix import read_vector, require_one_for_each_row
 from . import vectors
+
+# In the names of a frame's tasks. An array's own shuffles keep their order.
+_SHUFFLE = re.compile(r"(disk|task|simple-?|p2p)shuffle-|shuffle-(collect|p2p)-|(hash|broadcast)-?join")
 
 
 def row_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> tuple[list[tuple[Any, ...]], int]:
@@ -19,42 +34,113 @@ def row_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> tuple[list
 
     y and the weights may be None, or arrays of any library.
     """
+    alone = not any(map(dask.is_dask_collection, (y, weights)))
     if isinstance(X, da.Array):
         X = _whole_rows(sized(X), resources)
-        blocks, lengths, nbytes = list(X.to_delayed().ravel()), X.chunks[0], X.nbytes
+        blocks, lengths, nbytes = _delayed(X, alone), X.chunks[0], X.nbytes
     else:
-        blocks = X.to_delayed()
-        lengths = dask.compute(*map(dask.delayed(len), blocks))
+        blocks = _delayed(X, alone)
+        lengths = _lengths(blocks)
         nbytes = 8 * sum(lengths) * len(X.columns)
-    n_rows, columns = sum(lengths), [blocks]
-    labels = list(y.columns) if len(getattr(y, "columns", ())) > 1 else None
-    y, weights = sized(y), sized(weights)
-    held = vectors(_unless_lazy(y), _unless_lazy(weights), n_rows, resources)
-    for role, given, vector in zip(("target", "weights"), (y, weights), held, strict=True):
-        if given is None:
-            columns.append([None] * len(blocks))
-            continue
-        require_one_for_each_row("X", n_rows, role, (vector or given).shape)
-        if vector:
-            runs = pairwise(accumulate(lengths, initial=0))
-            columns.append([read_vector(vector, start, stop) for start, stop in runs])
-        elif given.ndim == 2 and given.shape[1] > 1:
-            columns.append(given.rechunk((lengths, -1)).to_delayed().ravel())
-        else:
-            columns.append(given.ravel().rechunk((lengths,)).to_delayed())
-    if labels:
-        columns[1] = [dask.delayed(_labelled)(block, labels) for block in columns[1]]
-    return list(zip(*columns, strict=True)), nbytes
+    columns = [_cut(y, "target", lengths, resources), _cut(weights, "weights", lengths, resources)]
+    _require_paired(blocks[0], (y, weights), [column[0] for column in columns])
+    return list(zip(blocks, *columns, strict=True)), nbytes
 
 
 def computed_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> Iterator[tuple[Any, ...]]:
-    return (dask.compute(*block) for block in row_blocks(X, y, weights, resources)[0])
+    blocks, _ = row_blocks(X, y, weights, resources)
+    if not _shuffles(blocks[0][0]):
+        yield from (dask.compute(*block) for block in blocks)
+    elif get_scheduler() in (None, dask.get, dask.threaded.get):
+        # In one computation, or each block would come from a shuffle of its own.
+        folder = ScratchFolder()
+        paths = [Path(folder.path, str(number)) for number in range(len(blocks))]
+        dask.compute(*(dask.delayed(_save)(path, *block) for path, block in zip(paths, blocks, strict=True)))
+        for path in paths:
+            yield pickle.loads(path.read_bytes())
+            path.unlink()
+    else:  # a client's workers hold the results
+        yield from (dask.compute(*block) for block in dask.persist(*blocks))
+
+
+def computed_whole(*things: Any) -> tuple[Any, ...]:
+    """X, y and the weights in memory."""
+    parts = [_one_block(each) if dask.is_dask_collection(each) else each for each in things]
+    _require_paired(parts[0], things[1:], parts[1:])
+    return tuple(dask.compute(*parts, traverse=False))
+
+
+def require_fixed_order(name: str, *things: Any) -> None:
+    """Refuse to pair rows that are computed apart, if any come from a shuffle."""
+    if any(map(_shuffles, things)):
+        raise _unpaired(name)
+
+
+def _cut(vector: Any, role: str, lengths: tuple[int, ...], resources: Resources) -> list[Any]:
+    """The target or the weights, in blocks of these lengths."""
+    if vector is None:
+        return [None] * len(lengths)
+    if hasattr(vector, "to_dask_array") and _lengths(parts := _delayed(vector)) == lengths:
+        return parts
+    labels = list(vector.columns) if len(getattr(vector, "columns", ())) > 1 else None
+    vector, n_rows = sized(vector), sum(lengths)
+    if isinstance(vector, da.Array):
+        require_one_for_each_row("X", n_rows, role, vector.shape)
+        several = vector.ndim == 2 and vector.shape[1] > 1
+        parts = _delayed(vector.rechunk((lengths, -1)) if several else vector.ravel().rechunk((lengths,)))
+    else:
+        y, weights = (vector, None) if role == "target" else (None, vector)
+        (held,) = filter(None, vectors(y, weights, n_rows, resources))
+        require_one_for_each_row("X", n_rows, role, held.shape)
+        parts = [read_vector(held, *run) for run in pairwise(accumulate(lengths, initial=0))]
+    return [dask.delayed(_labelled)(part, labels) for part in parts] if labels else parts
+
+
+def _require_paired(X: Any, given: Sequence[Any], parts: Sequence[Any]) -> None:
+    for name, vector, part in zip(("y", "sample_weight"), given, parts, strict=True):
+        if vector is not None and not np.isscalar(vector) and _shuffles(X) != _shuffles(part):
+            raise _unpaired(name)
+
+
+def _unpaired(name: str) -> DataError:
+    return DataError(
+        f"the rows of X and {name} cannot be paired, since Dask may order them differently each time that it "
+        "merges, sorts or shuffles a frame; call persist() on the frame first, or give it whole to "
+        "open_dataset and name the columns there"
+    )
+
+
+def _shuffles(thing: Any) -> set[str]:
+    """The names of the tasks that move a frame's rows. A persisted result only keeps such a name."""
+    graph = dict(thing.__dask_graph__()) if dask.is_dask_collection(thing) else {}
+    keys = {str(key[0]): key for key in graph if isinstance(key, tuple)}
+    needs = {name: get_dependencies(graph, key) for name, key in keys.items() if _SHUFFLE.search(name)}
+    return {name for name in needs if set(map(key_split, needs[name])) - {key_split(name)}}
+
+
+def _delayed(thing: Any, optimize: bool = False) -> list[Any]:
+    blocks = thing.to_delayed(optimize_graph=optimize)
+    return list(blocks.ravel() if isinstance(thing, da.Array) else blocks)
+
+
+def _one_block(thing: Any) -> Any:
+    whole = sized(thing).rechunk(-1) if isinstance(thing, da.Array) else thing.repartition(npartitions=1)
+    return _delayed(whole)[0]
+
+
+def _lengths(blocks: list[Any]) -> tuple[int, ...]:
+    return tuple(dask.compute(*map(dask.delayed(len), blocks)))
+
+
+def _save(path: Path, *block: Any) -> None:
+    with scratch_space():
+        path.write_bytes(pickle.dumps(block))
 
 
 def sized(array: Any) -> Any:
     """A Dask array or series as an array whose blocks have known lengths. Others are left as they are."""
-    if hasattr(array, "to_dask_array"):
-        return array.to_dask_array(lengths=True)
+    if hasattr(array, "to_dask_array"):  # its own `lengths` fail where Dask joins partitions of Parquet
+        array = array.to_dask_array()
     unknown = isinstance(array, da.Array) and np.isnan(array.size)
     return array.copy().compute_chunk_sizes() if unknown else array
 
@@ -63,10 +149,6 @@ def _labelled(targets: Any, labels: list[Any]) -> Any:
     import pandas
 
     return pandas.DataFrame(targets, columns=labels)
-
-
-def _unless_lazy(array: Any) -> Any:
-    return None if isinstance(array, da.Array) else array
 
 
 def _whole_rows(X: Any, resources: Resources) -> Any:
