@@ -21,6 +21,7 @@ cdef extern from *:
 cdef double FAR_EXPONENT = -1e5
 cdef double NEAREST_SLOPE = 1e-3  # the distance below which the exponential kernel's cusp is rounded
 cdef int TILE_BYTES = 32768  # kernel values are finished while the product has them in the nearest cache
+cdef int MOST_TILED_DEPTH = 64  # with more columns the product outweighs the rest, and is fastest whole
 
 cdef struct Profile:
     int degree  # 0 unless it is a polynomial
@@ -84,8 +85,9 @@ cdef inline real distance(real t, real zero, real lowest) noexcept nogil:
         return sqrt(t)
 
 
-cdef inline void finish_as(real* values, Py_ssize_t size, real row_term, const real* landmark_terms,
+cdef multiversioned finish(real* values, Py_ssize_t size, real row_term, const real* landmark_terms,
                            Profile profile) noexcept nogil:
+    """Replace a row's products with the landmarks by its kernel values."""
     cdef Py_ssize_t k
     cdef int degree = profile.degree
     cdef real t, one = 1, lowest = profile.lowest, zero = profile.zero
@@ -107,14 +109,24 @@ cdef inline void finish_as(real* values, Py_ssize_t size, real row_term, const r
             values[k] = integer_power(values[k] + row_term + landmark_terms[k], degree)
 
 
-cdef multiversioned finish(double* values, Py_ssize_t size, double row_term, const double* landmark_terms,
-                           Profile profile) noexcept nogil:
-    finish_as(values, size, row_term, landmark_terms, profile)
-
-
-cdef multiversioned finish_single(float* values, Py_ssize_t size, float row_term, const float* landmark_terms,
-                                  Profile profile) noexcept nogil:
-    finish_as(values, size, row_term, landmark_terms, profile)
+cdef void dense_values(const real* table, int m, int depth, real* points, const real* row_terms, int count,
+                       Profile profile, real* values) noexcept nogil:
+    """`table` has a row of the m landmarks' factors for each column of the points, and then their terms."""
+    cdef const real* landmark_terms = table + <Py_ssize_t> depth * m
+    cdef int i, width, first = 0
+    cdef int most = m if depth > MOST_TILED_DEPTH else (TILE_BYTES // (count * sizeof(real))) & ~15
+    cdef real one = 1, zero = 0
+    while first < m:
+        width = min(most, m - first)
+        if real is float:
+            sgemm("N", "N", &width, &count, &depth, &one, <float*> table + first, &m, points, &depth, &zero,
+                  values + first, &m)
+        else:
+            dgemm("N", "N", &width, &count, &depth, &one, <double*> table + first, &m, points, &depth, &zero,
+                  values + first, &m)
+        for i in range(count):
+            finish(values + i * m + first, width, row_terms[i], landmark_terms + first, profile)
+        first += width
 
 
 cdef multiversioned scale_row(double* row, Py_ssize_t size, const double* root,
@@ -158,7 +170,7 @@ cdef class KernelExpansion(Expansion):
 
     cdef const double[::1] centre, root, linear, landmark_terms, products, zeros, ones
     cdef const double[:, ::1] mixing
-    cdef const float[::1] single_products, single_terms
+    cdef const float[::1] single_products
     cdef const int64_t[::1] product_starts, product_landmarks
     cdef double quadratic
     cdef int depth
@@ -179,73 +191,47 @@ cdef class KernelExpansion(Expansion):
             self.product_starts = products.indptr.astype("i8")
             self.product_landmarks = products.indices.astype("i8")
             return
-        self.products, self.scratch_per_row = products.reshape(-1), len(root) + 2 * self.depth + 1
+        table = np.vstack([products, landmark_terms], dtype="f4" if single else "f8").reshape(-1)
+        self.products, self.single_products = (None, table) if single else (table, None)
+        self.scratch_per_row, self.value_size = len(root) + 2 * self.depth + 2, table.itemsize
         self.ones = np.ones(self.depth)
-        self.block_rows = min(max(32, self.depth & ~7), 256)  # enough to repay packing the landmarks
-        if single:
-            self.single_products = products.ravel().astype("f4")
-            self.single_terms = landmark_terms.astype("f4")
-            self.value_size = sizeof(float)
+        self.block_rows = min(max(16, self.depth & ~7), 256)  # enough to repay packing the landmarks
 
     cdef void expand(self, const Block* block, double* features, double* scratch) noexcept nogil:
         if self.sparse:
             self.expand_sparse(block, features)
             return
-        cdef int count = block.n_rows, d = block.n_columns, depth = self.depth
+        cdef int count = block.n_rows, d = block.n_columns, depth = self.depth, m = self.n_features
         cdef double one = 1, zero = 0
-        cdef double* squares = scratch
+        cdef float* singles
+        cdef double* row_terms = scratch
         cdef double* points = scratch + count
         cdef Py_ssize_t i
         densify(block, &self.centre[0], points, d)
         for i in range(count):
-            scale_row(points + i * d, d, &self.root[0], squares + i)
+            scale_row(points + i * d, d, &self.root[0], row_terms + i)
         if self.mixing is not None:
             dgemm("N", "N", &depth, &count, &d, &one, <double*> &self.mixing[0, 0], &depth, points, &d,
                   &zero, points + count * d, &depth)
             points += count * d
             for i in range(count):
-                scale_row(points + i * depth, depth, &self.ones[0], squares + i)
-        if self.value_size == sizeof(float):
-            self.expand_single(points, squares, count, <float*> features)
-        else:
-            self.expand_double(points, squares, count, features)
-
-    cdef int tile_width(self, int count) noexcept nogil:
-        """With many columns the product outweighs the rest, and is fastest whole."""
-        return self.n_features if self.depth > 64 else (TILE_BYTES // (count * self.value_size)) & ~15
-
-    cdef void expand_double(self, double* points, const double* squares, int count,
-                            double* features) noexcept nogil:
-        cdef int i, width, first = 0, depth = self.depth, m = self.n_features
-        cdef double one = 1, zero = 0
-        while first < m:
-            width = min(self.tile_width(count), m - first)
-            dgemm("N", "N", &width, &count, &depth, &one, <double*> &self.products[first], &m, points, &depth,
-                  &zero, features + first, &m)
-            for i in range(count):
-                finish(features + i * m + first, width, self.quadratic * squares[i],
-                       &self.landmark_terms[first], self.profile)
-            first += width
+                scale_row(points + i * depth, depth, &self.ones[0], row_terms + i)
         for i in range(count):
-            if self.quadratic * squares[i] < FAR_EXPONENT:
-                differences(points + i * depth, depth, &self.products[0], m, features + i * m)
-                finish(features + i * m, m, 0, &self.zeros[0], self.profile)
-
-    cdef void expand_single(self, double* points, const double* squares, int count,
-                            float* features) noexcept nogil:
-        cdef int i, width, first = 0, depth = self.depth, m = self.n_features
-        cdef float one = 1, zero = 0
-        cdef float* singles = <float*> (points + count * depth)
-        for i in range(count * depth):
-            singles[i] = <float> points[i]
-        while first < m:
-            width = min(self.tile_width(count), m - first)
-            sgemm("N", "N", &width, &count, &depth, &one, <float*> &self.single_products[first], &m, singles,
-                  &depth, &zero, features + first, &m)
+            row_terms[i] *= self.quadratic
+        if self.value_size == sizeof(float):
+            singles = <float*> (points + count * depth)
             for i in range(count):
-                finish_single(features + i * m + first, width, <float> (self.quadratic * squares[i]),
-                              &self.single_terms[first], self.profile)
-            first += width
+                singles[i] = <float> row_terms[i]
+            for i in range(count * depth):
+                singles[count + i] = <float> points[i]
+            dense_values(&self.single_products[0], m, depth, singles + count, singles, count, self.profile,
+                         <float*> features)
+            return
+        dense_values(&self.products[0], m, depth, points, row_terms, count, self.profile, features)
+        for i in range(count):
+            if row_terms[i] < FAR_EXPONENT:
+                differences(points + i * depth, depth, &self.products[0], m, features + i * m)
+                finish(features + i * m, m, 0.0, &self.zeros[0], self.profile)
 
     cdef void expand_sparse(self, const Block* block, double* features) noexcept nogil:
         cdef Py_ssize_t i, j, k, entry, m = self.n_features
@@ -290,4 +276,4 @@ def values_and_slopes(double[:, ::1] products, double smoothness, double[:, ::1]
             for k in range(i + 1):
                 products[i, k] = 2 * products[i, k] - squares[i] - squares[k]
             slopes_of(&products[i, 0], i + 1, profile, &slopes[i, 0])
-            finish(&products[i, 0], i + 1, 0, &zeros[0], profile)
+            finish(&products[i, 0], i + 1, 0.0, &zeros[0], profile)

@@ -8,6 +8,7 @@ from ..data.chunk import Array
 from ..features.triangle import Triangle
 
 FIRST_RIDGE = 3e-7  # as a share of the diagonal, for float32's rounding
+DAMPING = 1.3  # (1 - t)^(DAMPING * log k) is near 1 / (1 + (k - 1) t), for t in [0, 1]
 
 
 class Factors:
@@ -23,6 +24,18 @@ class Factors:
 
     def at(self, weight: float) -> Triangle:
         return self._known[self._ready(weight + 1)]
+
+    def damped(self, vector: Array, weight: float) -> Array:
+        """About (I / weight + covariance)^-1 vector, by the nearest factor. Large eigenvalues fare best.
+
+        If that factor is for k times the weight and gives the inverse R, the true result is
+        R vector / (1 + (k - 1) t), where t = R / (k * weight).
+        """
+        factor, nearest = self.near(weight), self._nearest(weight + 1)
+        solution, power = factor.solve_square(vector), DAMPING * math.log(nearest / (weight + 1))
+        for _ in range(count := math.ceil(power)):
+            solution -= power / count / nearest * factor.solve_square(solution)
+        return solution
 
     def near(self, weight: float) -> Triangle:
         """The nearest that there is."""

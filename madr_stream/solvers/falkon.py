@@ -2,7 +2,8 @@
 
 The landmarks are a sample of the rows, and their features are the rows of their Cholesky factor L. So L'L / m
 estimates the features' second moments, which is Falkon's preconditioner (Rudi, Carratino and Rosasco 2017).
-Where passes are dear, as many rows again join the landmarks, which about halves the passes.
+Where passes are dear, as many rows again join the landmarks, which saves a third of the passes.
+So few rows understate the least eigenvalues, so steps add a floor to them.
 
 The covariance and its factors are float32. That cannot make a result wrong: they only choose steps, and dual
 values whose bound is then computed in float64.
@@ -25,6 +26,8 @@ from ..system.threads import in_parallel
 from .factors import Factors
 
 NOISE_ROWS, MOST_NOISE = 64, 1e-5
+FLOOR = 0.4  # of the variance that the landmarks leave unexplained, shared among the rows
+MOST_DAMPED = 10  # the factor on a weight, up to which damping is as good as another factorisation
 
 
 class Falkon:
@@ -43,6 +46,9 @@ class Falkon:
         """`rows` are distinct training rows, with their own weights. The first may be the landmarks."""
         self._features, self._factor, self._plan, self._on_stage = features, factor, plan, on_stage
         self.rows, self._shares, self._n_known = rows, shares / shares.sum(), len(factor) * are_landmarks
+        # The last pivots are what the other landmarks leave unexplained of a row.
+        unexplained = float(np.median(factor.diagonal()[len(factor) * 3 // 4 :] ** 2))
+        self._floor = FLOOR * unexplained / rows.n_rows
 
     @property
     def total_variance(self) -> float:
@@ -62,19 +68,25 @@ class Falkon:
 
     def solve(self, vector: Array, weight: float) -> Array:
         """About (I + weight * covariance)^-1 vector."""
-        return self._factors.solve(vector, weight)
+        lowered = self._lowered(weight)
+        return self._factors.solve(vector, lowered) * (lowered / weight if weight else 1)
 
-    def ridge(self, targets: Array, curvature: float) -> Array:
-        """About the coefficients of ridge regression on `rows` alone."""
-        factor = self._factors.at(curvature * self.rows.row_weights().sum())
-        return factor.solve_square(self._row_sum(self._shares * (targets - self._shares @ targets)))
+    def ridge(self, targets: Array, curvature: float, step_weight: float) -> Array:
+        """About the ridge regression of `rows` alone, if it can by the factor for later steps' weight."""
+        weight, lowered = curvature * self.rows.row_weights().sum(), self._lowered(step_weight)
+        self._factors.at(lowered if weight < lowered < MOST_DAMPED * weight else weight)
+        return self._factors.damped(self._row_sum(self._shares * (targets - self._shares @ targets)), weight)
 
     def duals(self, gradient: Array, curvature: float) -> tuple[Array, float]:
         """Z'u and the cost of u, as in row_duals.py."""
         weights = self.rows.row_weights()
-        values = self._values(self._factors.near(curvature * weights.sum()).solve_square(gradient))
+        values = self._values(self._factors.damped(gradient, curvature * weights.sum()))
         duals = self._shares * (values - self._shares @ values)
         return self._row_sum(duals), float(duals @ (duals / (weights + (weights == 0)))) / curvature
+
+    def _lowered(self, weight: float) -> float:
+        """I + weight * (covariance + floor * I) is a multiple of I + this * covariance."""
+        return weight / (1 + weight * self._floor)
 
     @cached_property
     def _factors(self) -> Factors:

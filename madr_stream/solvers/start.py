@@ -24,6 +24,7 @@ def first_guess(problem: Problem) -> Array:
         coef = falkon.ridge(
             design.scaling.scaled_target(falkon.rows.with_targets([design.number])),
             loss.curvature or hinges / design.weight,
+            variance_weight,
         )
         theta[problem.function] = design.centred(coef)
     else:

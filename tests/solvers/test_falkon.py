@@ -14,6 +14,7 @@ from madr_stream.plan import memory, planner
 from madr_stream.plan.shape import Shape
 from madr_stream.progress import Monitor
 from madr_stream.search import validation
+from madr_stream.solvers.factors import Factors
 from madr_stream.system.resources import Resources
 from tests import reference
 from tests.features.test_kernels import curved
@@ -184,3 +185,14 @@ def test_weighted_samples_count_against_the_lanes_memory(falkon, monkeypatch):
     model = MADRRegressor(kernel="rbf", gamma=0.3, n_components=40, C=1).fit(X, y, weights)
     assert preconditioner(model) == "falkon" and len({job.seed for job in jobs}) > 1
     assert all(job.lane_bytes >= 2 * job.size * X[0].nbytes for job in jobs)
+
+
+@pytest.mark.parametrize("ratio", [1, 3, 10])
+def test_a_factor_is_damped_to_serve_a_lower_weight(ratio):
+    variances, squares = np.geomspace(1e-6, 1, 50), triangle.Triangle(50, np.float32, 1)
+    squares.add_diagonal(variances)
+    factors = Factors(squares, None, 1, 2.0)
+    factors.at(1000.0 * ratio)
+    shares = factors.damped(np.ones(50), 1000.0) * (1 / 1000 + variances)
+    assert shares.min() > 0.1 and shares.max() < 1.3
+    assert np.allclose(shares[variances > 0.1], 1, atol=0.01)

@@ -161,7 +161,8 @@ class PrimalSolver:
         assert state.objective is not None
         bound = 0.0
         if not self._bound_can_wait(state.objective):
-            tangents = [self._with_floors(tangent) for tangent in (point.tangent, point.balanced) if tangent]
+            tangents = [self._with_floors(tangent) for tangent in (point.balanced, point.tangent) if tangent]
+            tangents = tangents[:1] if problem.design.falkon else tangents  # the other is seldom better
             bound = max(problem.lower_bound(tangent, state.objective) for tangent in tangents)
         state.raise_bound(bound)
         primal.gaps.append(1 - (state.lower_bound or bound) / (state.objective or 1))
@@ -171,7 +172,10 @@ class PrimalSolver:
         if primal.rough:
             limit = max(self._settings.tol, self._rough_limit(primal.first_curvature))
             earlier = [math.inf, *primal.objectives[:-ROUGH_PATIENCE]][-1]
-            primal.rough = primal.gaps[-1] > 1.5 * limit
+            # The smoothing's share of the gap stays, and the rest is expected to shrink as the falls do.
+            slack = point.slack / (state.objective or 1)
+            expected = slack + (primal.gaps[-1] - slack) * max(primal.fall_ratio, 1 / FAST_RATE)
+            primal.rough = primal.gaps[-1] > 1.5 * limit and expected > limit
             primal.rough &= earlier - state.objective > limit / 100 * state.objective
 
     def _bound_can_wait(self, objective: float) -> bool:
@@ -180,8 +184,8 @@ class PrimalSolver:
             return False
         if min(self._primal.gaps, default=1) < 100 * self._settings.tol:
             return False
-        before = [math.inf, math.inf, *self._primal.objectives][-2]
-        return before - objective > self._settings.tol * objective
+        earlier, last = [math.inf, math.inf, *self._primal.objectives][-2:]
+        return max(last - objective, (earlier - objective) / FAST_RATE) > self._settings.tol * objective
 
     def _next_block(self) -> BlockPlan | None:
         """The first, or a larger one once the passes have cost as much, and as many again are to come."""

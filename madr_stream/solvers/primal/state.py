@@ -46,6 +46,12 @@ class PrimalState:
         """The factor by which the last iteration cut the gap."""
         return self.gaps[-2] / max(self.gaps[-1], 1e-300) if len(self.gaps) > 1 else math.inf
 
+    @property
+    def fall_ratio(self) -> float:
+        """The objective's last fall over the one before it, or 1 unless both fell, and less each time."""
+        first, second, third = [0.0, 0.0, 0.0, *self.objectives][-3:]
+        return (second - third) / (first - second) if 0 < second - third < first - second else 1.0
+
     def iterations_left(self, tol: float) -> float:
         """At the linear rate of the last few, or none before there is a rate."""
         gaps = self.gaps[-4:]
