@@ -62,16 +62,14 @@ def _in_words(column: Column, terms: list[Term], spline: tuple[str, int] | None)
         return f"left out: {column.reason}"
     counts, words = Counter[str](), []
     for term in terms:
-        counts["other" if (term.part, term.first) == ("level", OTHER) else term.part] += term.count
+        counts["other" if (term.part, term.first) == ("level", OTHER) else term.meaning] += term.count
     if column.kind == CATEGORY:
         words.append(counted(len(column.levels), "level"))
         words += ["the less common ones in groups"] * bool(counts["shared"])
         words += ["all as their effect on the target"] * bool(counts["effect"])
         words += ["rare ones together"] * bool(counts["other"])
     elif column.kind == TIME:
-        words += [
-            part.removesuffix(" number") for part in counts if part not in ("gap", "day", "effect", "key")
-        ]
+        words += [part for part in counts if part not in ("gap", "day", "effect", "key")]
         words += ["each date's effect on the target"] * bool(counts["effect"])
         words += [counted(len(column.days), "date")] * bool(counts["day"] or counts["key"])
         words += [f"in the zone {column.zone}"] * bool(column.zone)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..data import Schema
-from ..data.encoding.encoder import CYCLES
+from ..data.encoding.encoder import CYCLES, NUMBERED
 from .splines import Splines
 
 
@@ -11,18 +11,23 @@ from .splines import Splines
 class Variable:
     number: int  # its place in a row
     column: int  # of the table
-    part: str = "value"  # as in the encoder's terms
+    part: str = "value"  # the `Term.meaning` of its term
     n_keys: int = 0  # if its values are whole numbers below this, each of which may have an effect of its own
     is_ordered: bool = True
     is_ranked: bool = False  # its keys run from the commonest to the rarest
 
     @property
-    def is_season(self) -> bool:
-        return self.part == "season number"
+    def is_cycle(self) -> bool:
+        return self.part in NUMBERED
+
+    @property
+    def follows_date(self) -> bool:
+        """Whether it is about constant within a day, and is not the date's own key."""
+        return self.part in ("trend", "season", "month", "weekday")
 
     @property
     def has_line(self) -> bool:
-        return not (self.n_keys or self.is_season)
+        return not (self.n_keys or self.is_cycle)
 
 
 def variables_of(schema: Schema) -> list[Variable]:
@@ -33,9 +38,9 @@ def variables_of(schema: Schema) -> list[Variable]:
         column, n_keys = encoder.columns[term.column], 0
         if term.part == "key":
             n_keys = column.n_codes or len(column.days)  # any other day has no effect
-        elif size := CYCLES.get(term.part.removesuffix(" number")):
+        elif size := CYCLES.get(term.meaning):
             n_keys = 1 + size
-        facts = term.column, term.part, n_keys, term.part != "key", bool(column.n_codes)
+        facts = term.column, term.meaning, n_keys, term.part != "key", bool(column.n_codes)
         variables += [Variable(len(variables) + k, *facts) for k in range(term.count)]
     return variables
 

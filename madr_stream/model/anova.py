@@ -14,7 +14,7 @@ from math import prod
 import numpy as np
 
 from ..data.chunk import Array, Chunk, densified
-from ..data.encoding.encoder import LIST, YEAR, Column
+from ..data.encoding.encoder import GAP, LIST, YEAR, Column
 from ..features.variables import Variable, variables_of
 from .cells import Cells
 from .effects import Effect, Functions, Variables, View, to_extras
@@ -25,7 +25,7 @@ FEWEST_ROWS, THINNING = 4096, 4
 CURVE_CELLS, LINE_CELLS, TIME_CELLS, MOST_LEVELS = 128, 32, 400, 200
 PAIR_CELLS, PAIR_LEVELS, ROWS_PER_PAIR_CELL, MANY_ROWS = 26, 12, 12, 500
 MOST_SWEEPS, SETTLED = 12, 1e-4  # of a pair's variance: a sweep that removes less is the last
-CYCLE_YEARS = {"hour number": 86400 / YEAR, "weekday number": 7 * 86400 / YEAR, "month number": 0.99}
+CYCLE_YEARS = {"hour": 86400 / YEAR, "weekday": 7 * 86400 / YEAR, "month": 0.99}
 
 
 def thinned(sample: Chunk) -> Chunk:
@@ -99,7 +99,7 @@ class _Input:
             elif k != flag:
                 most = CURVE_CELLS if self._is_curved else LINE_CELLS
                 if each.part == "trend":  # by whole days, if there are many: a trend's zero is at noon
-                    most, day = TIME_CELLS, CYCLE_YEARS["hour number"]
+                    most, day = TIME_CELLS, CYCLE_YEARS["hour"]
                     x = np.floor(x / day + 0.5 + 1e-6) * day if np.ptp(x) > 60 * day else x
                 found = Cells.of_numbers(k, x, self._weights, most, gaps)
                 cells[k] = found if gaps is None else replace(found, axis=replace(found.axis, flag=flag))
@@ -113,16 +113,20 @@ class _Input:
         """The cells that show a variable. For a date's key, they are the trend's."""
         if self.parts[variable] == "gap":
             return Cells.of_keys(variable, self._values[variable], self._weights)
-        return self.cells[variable if self.parts[variable] in CYCLE_YEARS else self.order()]
+        if self.parts[variable] not in CYCLE_YEARS:
+            return self.cells[self.order()]
+        cycle = self.cells[variable]
+        return cycle.only(np.flatnonzero(cycle.axis.cells[:, 0] != GAP)) if cycle.size > 1 else cycle
 
     def views(self, part: Array) -> list[View]:
         """A time also has its cycles, if they recur. Those that are shorter than its cells are taken out."""
         whole, views = self.shown(self.order()), []
         for name, years in CYCLE_YEARS.items():
-            for cells in (self.cells[k] for k, each in self.parts.items() if each == name):
+            for cells in (self.shown(k) for k, each in self.parts.items() if each == name):
                 if np.ptp(whole.axis.cells[:, 0]) >= 2 * years:
                     views.append(_view([cells], part))
-                    part = part if name == "month number" else part - views[-1].means[cells.places]
+                    if name != "month":
+                        part = part - views[-1].means[cells.places] * (cells.inside > 0)
         view = _view([whole], part)
         if not whole.is_ordered and whole.size > MOST_LEVELS:
             chosen = np.argsort(-view.shares * view.means**2, kind="stable")[:MOST_LEVELS]

@@ -49,7 +49,7 @@ class Labels:
         return encoder.columns[self._variables[axis.variable].column] if encoder else None
 
     def part(self, axis: Axis) -> str:
-        return self._variables[axis.variable].part.removesuffix(" number")
+        return self._variables[axis.variable].part
 
     def axis(self, axis: Axis, most: int) -> str:
         column, j, part = self.column(axis), self._variables[axis.variable].column, self.part(axis)

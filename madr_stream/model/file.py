@@ -20,7 +20,7 @@ from .arrays import from_arrays, to_arrays
 from .heaps import heaps_are_sound
 from .model import Model
 
-FORMAT, VERSION = "madr-stream model", 4
+FORMAT, VERSION = "madr-stream model", 5
 _HEADER_SIZE = 512  # the smallest user block that HDF5 allows
 _HEADER_START = b"madr-stream model\nsha256 "
 _TRAILER = b"\nend of madr-stream model\n"  # marks a model whose header is damaged

@@ -132,6 +132,32 @@ def test_a_season_recurs(phase):
     assert error(spline().fit(frame[:730], y[:730]), frame[730:], y[730:]) < 1.25
 
 
+def test_a_forecast_goes_on_from_the_last_level_though_each_date_has_its_own_effect():
+    random, day = np.random.default_rng(0), np.arange(6000) // 20
+    frame = pd.DataFrame({"date": pd.Timestamp("2021-05-01") + pd.to_timedelta(day, "D")})
+    y = 6 * np.tanh(day / 60) + 2 * (frame.date.dt.day_of_week > 4) + random.normal(size=6000)
+    y, late = y.to_numpy() + random.normal(size=300)[day] / 4, day >= 270
+    assert error(spline().fit(frame[~late], y[~late]), frame[late], y[late]) < 1.2
+
+
+def test_a_missing_time_gets_no_hour_and_no_season():
+    days = np.random.default_rng(0).uniform(0, 800, 3000)
+    frame = pd.DataFrame({"time": pd.Timestamp("2021-01-01") + pd.to_timedelta(days, "D")})
+    y = -4 * np.cos(2 * np.pi * days) - 4 * np.cos(days / 58.13) + np.random.default_rng(1).normal(size=3000)
+    assert abs(spline().fit(frame, y).predict({"time": None})[0] - y.mean()) < 2  # noon in June has 8
+
+
+def test_noisy_rows_in_heavy_tails_are_no_evidence_for_pairs():
+    errors = np.zeros(2)
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        X = np.exp(2 * random.normal(size=(12_000, 5)))
+        y = X @ random.uniform(0.5, 1.5, 5) * (1 + 0.3 * random.normal(size=len(X)))
+        fits = spline(outliers="keep"), MADRRegressor(outliers="keep")
+        errors += [error(each.fit(X[:2000], y[:2000]), X[2000:], y[2000:]) for each in fits]
+    assert errors[0] < 1.03 * errors[1]
+
+
 def test_rare_columns_close_columns_and_uneven_weights_keep_their_lines():
     random = np.random.default_rng(0)
     X = sp.random(30_000, 60, 3e-4, "csr", random_state=0, data_rvs=np.ones)

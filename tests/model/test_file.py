@@ -46,7 +46,7 @@ def test_a_model_is_an_hdf5_file_whose_checksum_is_as_documented(fitted, tmp_pat
     data = path.read_bytes()
     assert data.split(b"\n")[1].decode() == f"sha256 {hashlib.sha256(data[512:]).hexdigest()}"
     with h5py.File(path) as file:
-        assert dict(file.attrs) == {"format": "madr-stream model", "version": 4}
+        assert dict(file.attrs) == {"format": "madr-stream model", "version": 5}
         assert np.array_equal(file["coef/prediction"], fitted.model_.prediction.coef)
     again = from_bytes(data)
     assert to_bytes(again) == data

@@ -245,7 +245,7 @@ def every_term():
         return Basis(variable, HATS, size, tuple(np.sort(random.uniform(low, high, size)).tolist()))
 
     firsts = [Basis(city, LEVELS, 9), Basis(city, SCORES, 1, (0.5, -1, 2, 0.25)), hats(area, 30, 70, 9)]
-    firsts += [Basis(at("opened (month number)"), LEVELS, 13), Basis(area, LINE, 1, (40, 50, 65))]
+    firsts += [Basis(at("opened (month code)"), LEVELS, 13), Basis(area, LINE, 1, (40, 50, 65))]
     seconds = [
         Basis(day, LEVELS, 20),
         Basis(staff, LINE, 1, (2, 3, 7)),

@@ -70,10 +70,9 @@ class Backfit:
         self.variables, self.lines, self.weights = variables, lines, weights
         self.n_rows, self._located = float(weights.sum()), dict[Basis, tuple[Array, Array]]()
         self._lines = _Lines(lines, variables, weights)
-        self.straight, self.terms = self._empty((), self._lines, self._lines.spectrum[:, None]), {}
+        self.straight = self._empty((), self._lines, self._lines.spectrum[:, None])
+        self.terms: dict[Bases, Fitted] = {}
         self._start(y)
-
-    terms: dict[Bases, Fitted]
 
     def explained(self, y: Array) -> float:
         """The variance that the same terms explain of another target."""
@@ -111,33 +110,30 @@ class Backfit:
         found = self._located.get(basis) or basis.locate(self.variables[basis.variable].values)
         return self._located.setdefault(basis, found) if keep else found
 
-    def candidate(self, bases: Bases) -> Fitted:
-        """A term with no coefficients yet. Threads may make and `solve` these side by side."""
+    def candidate(self, bases: Bases, residuals: Array) -> Fitted:
+        """A term that is fitted to these residuals, and not yet added. Threads may make many at once."""
         parts = [(*self.located(each, keep=len(bases) > 1), each.size, each.kind == HATS) for each in bases]
         block = Block(parts[0] if len(bases) > 1 else None, parts[-1])
-        return self._empty(bases, block, block.gram(self.weights))
+        empty = self._empty(bases, block, block.gram(self.weights))
+        found = [self._solved(empty, empty.band, block.products(self.weights, residuals, empty.coef))]
+        if dates := self._dates(bases):
+            found.append(self._solved(empty, *self._between_levels(block, dates, residuals)))
+        return max(found, key=lambda term: term.gain)
 
-    def solve(self, term: Fitted, residuals: Array) -> Array:
-        """Set the term's penalty and gain, and return the coefficients that go with them."""
-        products = term.block.products(self.weights, residuals, term.coef)
-        least = self.noise / self.variance / MOST_DEVIATION**2 if term.bases else 0.0
-        least = max(least, WEAKEST * term.trace / self.n_rows)
-        if not term.bases and len(term.coef) >= self.n_rows - 1:  # they could interpolate, whatever the noise
-            least = INTERPOLATING * term.trace / self.n_rows
-        limits = least, max(STRONGEST * term.trace, least)
-        # The lines' evidence has a second peak if the target follows a difference of nearly equal columns.
-        starts = [term.penalty] if term.bases else [term.penalty, least]
-        found = (best_penalty(term.band, products, self.noise, start, *limits) for start in starts)
-        term.penalty, term.gain, coef = max(found, key=lambda each: each[1])
-        return coef
+    def noisiness(self, candidate: Fitted) -> float:
+        """The mean squared residual that it would leave where it acts, over the noise of all rows."""
+        assert isinstance(block := candidate.block, Block)
+        block.subtract(candidate.coef, left := self.residuals.copy())
+        squares, sizes = block.products(self.weights, left, np.zeros(block.size))[:, 1], candidate.coef**2
+        return float(sizes @ squares / (sizes @ candidate.band[:, 0] or 1)) / self.noise
 
-    def visit(self, term: Fitted) -> None:
-        """A candidate is thereby added."""
-        coef = self.solve(term, self.residuals)
-        term.block.subtract(coef - term.coef, self.residuals)
-        term.coef = coef
-        if term.bases:
-            self.terms[term.bases] = term
+    def add(self, candidate: Fitted) -> None:
+        candidate.block.subtract(candidate.coef, self.residuals)
+        self.terms[candidate.bases] = candidate
+        if dates := self._dates(candidate.bases):  # they give up what it now explains
+            self._visit(dates)
+        self._visit(candidate)
+        self._measure_noise()
 
     def remove(self, term: Fitted) -> None:
         term.block.subtract(-term.coef, self.residuals)
@@ -173,16 +169,58 @@ class Backfit:
         lines.block.subtract(coef - lines.coef, self.residuals)
         lines.coef = coef
         for term in keys:
-            self.visit(term)
+            self._visit(term)
+
+    def _dates(self, bases: Bases) -> Fitted | None:
+        """The effects of single dates, if they are fitted and could stand in for this term."""
+        variable = self.variables[bases[0].variable].variable
+        if len(bases) > 1 or not variable.follows_date:
+            return None
+        for each in self.variables:
+            if each.levels and (each.variable.column, each.variable.part) == (variable.column, "key"):
+                return self.terms.get((each.levels,))
+        return None
+
+    def _between_levels(self, block: Block, levels: Fitted, residuals: Array) -> tuple[Array, Array]:
+        """A block's Gram matrix and products, with the levels' random effects integrated out.
+
+        Taken as known, those would hide any term that is constant within levels, though only such a term
+        predicts for a new level. The mean of a level with the weight W counts with 1 / (1 / W + 1 / penalty).
+        """
+        (places, known), masses = self.located(levels.bases[0]), levels.band[:, 0]
+        means = levels.block.products(self.weights, residuals, levels.coef)[:, 0] / (masses + (masses == 0))
+        weights = self.weights * np.where(known, levels.penalty / (levels.penalty + masses[places]), 1)
+        band = block.gram(weights)
+        products = block.products(weights, np.where(known, means[places], residuals), np.zeros(block.size))
+        products[:, 1] = self.noise * band[:, 0]
+        return band, products
+
+    def _solved(self, term: Fitted, band: Array, products: Array) -> Fitted:
+        """With the best penalty, and the gain and the coefficients that go with it."""
+        least = self.noise / self.variance / MOST_DEVIATION**2 if term.bases else 0.0
+        least = max(least, WEAKEST * term.trace / self.n_rows)
+        if not term.bases and len(term.coef) >= self.n_rows - 1:  # they could interpolate, whatever the noise
+            least = INTERPOLATING * term.trace / self.n_rows
+        limits = least, max(STRONGEST * term.trace, least)
+        # The lines' evidence has a second peak if the target follows a difference of nearly equal columns.
+        starts = [term.penalty] if term.bases else [term.penalty, least]
+        found = (best_penalty(band, products, self.noise, start, *limits) for start in starts)
+        penalty, gain, coef = max(found, key=lambda each: each[1])
+        return replace(term, penalty=penalty, gain=gain, coef=coef)
+
+    def _visit(self, term: Fitted) -> None:
+        new = self._solved(term, term.band, term.block.products(self.weights, self.residuals, term.coef))
+        term.block.subtract(new.coef - term.coef, self.residuals)
+        term.penalty, term.gain, term.coef = new.penalty, new.gain, new.coef
 
     def _sweep(self) -> None:
         self.residuals -= self.weights @ self.residuals / self.n_rows
         self._lines.noise = self.noise
         for term in [self.straight] * bool(self.lines) + list(self.terms.values()):
-            self.visit(term)
-        self.measure_noise()
+            self._visit(term)
+        self._measure_noise()
 
-    def measure_noise(self) -> None:
+    def _measure_noise(self) -> None:
         """Where the likelihood is highest, the ridge objective is the noise times the rows less one."""
         penalties = sum(
             term.penalty * (term.coef @ term.coef) for term in (self.straight, *self.terms.values())

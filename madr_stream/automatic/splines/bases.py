@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from ...data.chunk import Array
+from ...data.encoding.encoder import GAP
 from ...features.splines import HATS, LEVELS, LINE, SCORES, Basis
 from ...features.variables import Variable
 
 SEGMENTS = 4, 16, 64, 256
-MOST_PAIRED_KNOTS, MOST_CROSSED_KNOTS = 65, 33  # in a pair; and of the coarser, where both have hats
+MOST_PAIRED_KNOTS, MOST_CROSSED_KNOTS = 66, 33  # in a pair; and of the coarser, where both have hats
 FEWEST_SEGMENT_ROWS = 4
 EVEN_SHARE = 0.3  # of the knots, that are spread over the range rather than over the rows
 LINE_TAIL = 0.002  # the share of rows, at each end, over which a line within a pair is flat
@@ -56,13 +57,15 @@ class Sampled:
 
     def _curves(self, values: Array, counts: Array) -> list[Basis]:
         """Hats. If there are few values, the finest have a knot at each, unless they have levels."""
-        bases: list[Basis] = []
+        bases, gap = list[Basis](), [float(GAP)] * self.variable.is_cycle
+        if gap:  # a missing time has a hat of its own, and so takes no hour's or season's effect
+            values, counts = values[values != GAP], counts[values != GAP]
         for segments in SEGMENTS if len(values) > 2 else ():
             complete = len(values) <= 2 * segments
             if (bases and segments * FEWEST_SEGMENT_ROWS > len(self.values)) or (complete and self.levels):
                 break
-            knots = values if complete else _knots(values, counts, segments)
-            bases.append(Basis(self.variable.number, HATS, len(knots), tuple(knots.tolist())))
+            knots = *gap, *(values if complete else _knots(values, counts, segments)).tolist()
+            bases.append(Basis(self.variable.number, HATS, len(knots), knots))
             if complete:
                 break
         return bases

@@ -21,7 +21,7 @@ OVERLAP = 0.6
 FEWEST_FADING_KNOTS, LEAST_PERSISTENCE = 9, 0.5
 # How many ranges a line goes on beyond its range, if its variable's terms have this share of its variance.
 CURVED_REACH, SLIGHT_CURVE = 1.0, 0.1
-FEWEST_YEARS = 1.02  # for a season to be told from the trend
+FEWEST_YEARS = {"month": 11 / 12, "season": 1.02}  # in fewer, these would only stand in for the trend
 LEAST_EFFECTIVE, NEGLIGIBLE_WEIGHT = 0.25, 0.01  # shares of the rows, and of their weight
 
 
@@ -60,8 +60,8 @@ def choose_splines(
     weights = capped * (capped.sum() / (capped @ capped))
     sampled = in_parallel([partial(Sampled, *each) for each in zip(variables, columns, strict=True)], threads)
     years = {each.variable.column: each.high - each.low for each in sampled if each.variable.part == "trend"}
-    for each in (each for each in sampled if each.variable.is_season):
-        each.varies &= years[each.variable.column] > FEWEST_YEARS
+    for each in (each for each in sampled if each.variable.part in FEWEST_YEARS):
+        each.varies &= years[each.variable.column] > FEWEST_YEARS[each.variable.part]
     shares = weights / weights.sum()
     lines = [
         Line(j, float(shares @ (each.values - each.low)) + each.low, float(f"{scales[j]:.6g}"))

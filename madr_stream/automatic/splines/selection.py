@@ -12,19 +12,20 @@ from ...data.chunk import Array
 from ...features.splines import LEVELS
 from ...plan.splines import MOST_PAIRED
 from ...system.threads import in_parallel
-from .backfit import Backfit, Fitted
+from .backfit import Backfit
 from .bases import SEGMENTS, Bases, crossed, n_cells, n_entries
 from .screening import likeliest, ranked_pairs
 
 # Gains are of log marginal likelihood. Against chance a term needs so much, and the log of its odds.
 LEAST_CURVE_GAIN, LEAST_PAIR_GAIN = 2.0, 3.0
 PRECEDENT = 1.5
+USUAL_NOISINESS = 2.0  # for which those gains allow
 ENTRY_COST, CELL_COST = 1e-4, 2e-8  # of the squared error: what a non-zero and a feature must each save
 CELLS_PER_ROW = 4  # of a pair, at most
 ROUNDS, TRIED_PAIRS, ADDED_TERMS = 6, 24, 10  # the last two in each round
 TERMS_PER_PAIR = 2  # on average, at most
 # A time's parts can stand in for each other. Those that best foretell later times get the first turn.
-TURNS = {"month number": 1, "trend": 2}
+TURNS = {"month": 1, "trend": 2}
 TAME_DEVIATIONS = 4.0
 
 Pair = frozenset[int]  # of columns
@@ -84,28 +85,25 @@ class Selector:
         """The best first. A gain is taken again just before it is used, as it falls with each new term."""
         fit, tame, added = self._fit, self._tame(), 0
 
-        def tried(bases: Bases) -> Fitted:
-            fit.solve(term := fit.candidate(bases), tame)
-            return term
+        def gain(bases: Bases) -> float:
+            return fit.candidate(bases, tame).gain
 
-        gains = in_parallel(
-            [partial(lambda bases: tried(bases).gain, each) for each in candidates], self._threads
-        )
+        gains = in_parallel([partial(gain, bases) for bases in candidates], self._threads)
         queue = [(self._price(bases) - gains[k], k) for k, bases in enumerate(candidates)]
         heapq.heapify(queue)
         while queue and queue[0][0] < 0 and added < most:
             bases = candidates[k := heapq.heappop(queue)[1]]
             if not self._has_room(bases, most_pairs):
                 continue
-            term = tried(bases)
+            term = fit.candidate(bases, tame)
             if (loss := self._price(bases) - term.gain) >= 0:
                 continue
             if queue and queue[0] < (loss, k):
                 heapq.heappush(queue, (loss, k))
                 continue
-            fit.visit(term)
-            fit.measure_noise()
-            tame, added = self._tame(), added + 1
+            if term.gain > self._price(bases, fit.noisiness(term)):
+                fit.add(term)
+                tame, added = self._tame(), added + 1
         return added
 
     def _settle(self) -> None:
@@ -115,10 +113,11 @@ class Selector:
         for term in [term for term in fit.terms.values() if term.gain <= self._price(term.bases) / 2]:
             fit.remove(term)
 
-    def _price(self, bases: Bases) -> float:
+    def _price(self, bases: Bases, noisiness: float = 1.0) -> float:
         """The gain that a term needs, to be neither chance nor a waste of time.
 
         The odds against it fall as other terms prove real, much as under a beta-binomial prior.
+        Gains by chance grow with the noise of the rows on which the term acts.
         """
         if _is_category(bases):
             return 0.0
@@ -128,7 +127,8 @@ class Selector:
         if len(bases) > 1:
             chance = LEAST_PAIR_GAIN + math.log(min(n_variables, MOST_PAIRED) ** 2 / 2)
         cost = ENTRY_COST * n_entries(bases) + CELL_COST * n_cells(bases)
-        return max(chance - PRECEDENT * math.log1p(n_real), self._fit.n_rows / 2 * cost, 0.5)
+        chance = (chance - PRECEDENT * math.log1p(n_real)) * max(noisiness / USUAL_NOISINESS, 1)
+        return max(chance, self._fit.n_rows / 2 * cost, 0.5)
 
     def _has_room(self, bases: Bases, most_pairs: int) -> bool:
         if len(pair := self._columns(bases)) > 1 and len(self._pairs() | {pair}) > most_pairs:

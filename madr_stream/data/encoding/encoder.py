@@ -19,11 +19,12 @@ NUMBERED = CYCLES | {"season": 366}  # the cycles that may be one number. The la
 COMPACT_LEVELS = 12  # in the compact form: the levels with their own indicator, and the shared indicators
 _WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
 MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
+_COUNTED = [f"{name} {form}" for name in NUMBERED for form in ("number", "code")]
 _PARTS = {
     NUMBER: ("value", "gap"),
     LIST: ("value", "gap"),
     CATEGORY: ("level", "shared", "effect", "key"),
-    TIME: ("trend", "gap", "day", "effect", "key", *CYCLES, *(f"{name} number" for name in NUMBERED)),
+    TIME: ("trend", "gap", "day", "effect", "key", *CYCLES, *_COUNTED),
     UNUSED: (),
 }
 
@@ -60,6 +61,7 @@ class Term:
 
     Their keys run from `first`: codes for "level", places in `Column.days` for "day", and so on.
     "shared" deals the codes from `first` on among its features, in turn.
+    A cycle's "number" and "code" count from 1. A gap's number is the cycle's middle, and its code is `GAP`.
     """
 
     column: int
@@ -67,6 +69,11 @@ class Term:
     first: int = 0
     count: int = 1
     values: tuple[float, ...] = ()  # of an "effect": by code, or for each of `Column.days` and any other day
+
+    @property
+    def meaning(self) -> str:
+        """Its part; of a cycle, the name alone."""
+        return self.part.partition(" ")[0]
 
 
 @dataclass(frozen=True)
@@ -177,9 +184,9 @@ class Encoder:
         """The same coded rows as the variables of splines: a category's code or a date is one key."""
         terms = []
         for term in self.terms:
-            part = {"level": "key", "day": "key"}.get(term.part, f"{term.part} number")
+            part = {"level": "key", "day": "key"}.get(term.part, f"{term.part} code")
             terms.append(Term(term.column, part) if term.part in ("level", "day", *CYCLES) else term)
-            terms += [Term(term.column, "season number")] * (term.part == "month")
+            terms += [Term(term.column, "season code")] * (term.part == "month")
         return Encoder(self.columns, tuple(dict.fromkeys(terms)))
 
     def effect_sizes(self) -> dict[int, int]:

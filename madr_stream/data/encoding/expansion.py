@@ -108,7 +108,7 @@ def slot_tables(encoder: Encoder) -> tuple[Array, Array, Array]:
         else:
             origin, features, values = _table(column, part, terms)
             by_key = "code" if column.n_codes else "day"
-            operation = by_key if part in ("level", "effect", "key") else part.removesuffix(" number")
+            operation = by_key if part in ("level", "effect", "key") else term.meaning
             slots.append((operation, place, 0, len(values) - 1, n_entries, origin, 1, 0))
             tables.append((features, values))
             n_entries += len(values)
@@ -119,13 +119,15 @@ def slot_tables(encoder: Encoder) -> tuple[Array, Array, Array]:
 
 def _table(column: Column, part: str, terms: list[tuple[Term, int]]) -> tuple[int, Array, Array]:
     """A slot's lookup table: its first key, and each key's feature and value. The last is for other keys."""
-    if size := NUMBERED.get(part.removesuffix(" number"), 0) * part.endswith(" number"):
-        return 0, np.full(size + 1, terms[0][1], np.int32), np.append(np.arange(size), (size - 1) / 2) + 1
+    (term, feature), *_ = terms
+    if part != term.meaning:
+        size = NUMBERED[term.meaning]
+        values = np.append(np.arange(1.0, size + 1), GAP if part.endswith(" code") else (size + 1) / 2)
+        return 0, np.full(size + 1, feature, np.int32), values
     by_day = part in ("day", "effect", "key") and column.days
     keys = np.array(column.days) if by_day else np.arange(CYCLES.get(part, column.n_codes))
     origin = int(keys.min())
     if part in ("effect", "key"):
-        (term, feature), *_ = terms
         known = term.values or range(len(keys) + bool(by_day))
         effects = known[: -1 if by_day else None]
         values = np.full(keys.max() - origin + 2, known[-1 if by_day else OTHER], float)
