@@ -304,6 +304,8 @@ class Dataset:
                 names = self.schema.raw_columns().feature_names or ()
                 empty = [name for j, name in enumerate(names) if self.found.missing[j] == self.n_rows]
                 remedy = f"; leave out what is empty with {drop_option(empty)}" if empty else ""
+                if self.schema.target and self.found.missing["target"] == self.n_rows:
+                    remedy = f"; {self.schema.target!r} is empty, so name another with --target"
                 raise DataError(f"{self.name}: every row has a missing value{self.blame()}{remedy}")
             raise DataError(f"{self.name}: all the weights are zero; at least one must be non-zero")
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..data import Dataset
-from ..data.formats.memory import is_lazy
+from ..data.formats.memory.order import require_fixed_order
 from ..errors import ConvergenceWarning, ParameterError
 from ..fit.settings import FeatureSettings
 from ..model.targets import require_one_target
@@ -148,9 +148,7 @@ class MADRRegressorCV(MADRRegressor, _Search):
         """
         if groups is not None and not (COUNT.accepts(self.cv) or _is_splitter(self.cv)):
             raise ParameterError("groups needs a number of folds as cv, or a splitter such as GroupKFold")
-        if groups is not None and (is_lazy(X) or is_lazy(groups)):
-            from ..data.formats.memory.blocks import require_fixed_order
-
+        if groups is not None:
             require_fixed_order("groups", X, groups)
         self._labels = y, groups
         try:

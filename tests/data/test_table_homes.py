@@ -116,3 +116,27 @@ def test_folders_that_cannot_be_read():
     for path in ("t", "t/*/*.parquet"):
         with pytest.raises(DataError, match="Delta Lake"):
             open_dataset(path)
+
+
+def test_an_array_is_paired_only_with_a_query_that_keeps_its_order():
+    table = pa.table({"JOIN": np.arange(50.0), "k": np.arange(50) % 5, "y": np.arange(50.0) * 2})
+    lazy, relation, y = pl.from_arrow(table).lazy(), duckdb.from_arrow(table), table["y"].to_numpy()
+    kept = [lazy.filter(pl.col("k") >= 0), relation.filter("k >= 0")]
+    kept += [lazy.unique("y", maintain_order=True), lazy.sort("y", maintain_order=True)]
+    for query in kept:
+        with open_dataset(query, features="JOIN", target=y) as dataset:
+            assert next(dataset.chunks()).values[:, 0].tolist() == (y / 2).tolist()
+    others = [lazy.sort("k"), lazy.unique("y"), lazy.group_by("y").max(), lazy.join(lazy.select("y"), "y")]
+    others += [
+        relation.order("k"),
+        relation.distinct(),
+        relation.join(relation.select("y").set_alias("b"), "y"),
+    ]
+    for query in others:
+        with pytest.raises(DataError, match="X and y cannot be paired"):
+            open_dataset(query, features="JOIN", target=y)
+        with pytest.raises(DataError, match="X and sample_weight cannot be paired"):
+            open_dataset(query, target="y", weights=y)
+        with open_dataset(query, features="JOIN", target="y") as dataset:
+            chunk = next(dataset.chunks())
+            assert chunk.y.tolist() == (2 * chunk.values[:, 0]).tolist()

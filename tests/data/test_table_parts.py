@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from madr_stream import open_dataset
+from madr_stream import MADRRegressor, open_dataset
 from madr_stream.errors import DataError
 
 from ..table_helpers import features
@@ -76,3 +76,16 @@ def test_a_folders_level_keeps_its_spelling_though_it_reads_as_a_number(tmp_path
         getattr(part, f"to_{suffix}")(folder / f"part.{suffix}", index=False)
     with open_dataset(tmp_path) as dataset:
         assert set(dataset.schema.feature_names) == {"x", *(f"code={code}" for code in codes)}
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("a,b\n1,\n2,\n", "'b' is empty, so name another with --target"),
+        ("a,b\n1,2\n3\0,4\n", "line 3: .*UTF-8"),
+    ],
+)
+def test_errors_name_an_empty_target_and_the_line_of_a_null_byte(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(DataError, match=message):
+        MADRRegressor().fit(tmp_path / "t.csv")

@@ -25,6 +25,7 @@ from ..tables import require_arrow
 from .arrays import csr_arrays, is_instance, is_row, is_sparse, is_tree, numbers
 from .frames import as_frame, is_query
 from .labels import choose_columns, for_model
+from .order import is_lazy, require_fixed_order
 
 NO_OPTIONS = ReadOptions()
 _RESOURCES = Resources().with_room()
@@ -68,6 +69,8 @@ def array_source(
         require_arrow(name)
         from .raw import from_query
 
+        if y is not None or np.ndim(weights):
+            require_fixed_order("sample_weight" if y is None else "y", X)
         source = from_query(X, name, options, schema, resources, store or Store.within(resources))
         _attach(source, y, weights, resources)
     elif frame := as_frame(X, name, resources):
@@ -104,8 +107,8 @@ def labelled_targets(y: Any, model: Schema | None, resources: Resources) -> tupl
     """A frame of several targets as numbers, in a model's order, and their names. Any other y as it is."""
     if y is None or type(y) is np.ndarray and not y.dtype.names:
         return y, ()
-    lazy = is_instance(y, "dask.dataframe", "DataFrame")
-    frame = as_frame(_in_fixed_order(y, "y").compute() if lazy else y, "y", resources)
+    require_fixed_order("y", y)
+    frame = as_frame(y.compute() if is_instance(y, "dask.dataframe", "DataFrame") else y, "y", resources)
     if frame is None or len(frame.labels) < 2:
         return y, ()
     names = () if frame.labels == list(range(len(frame.labels))) else tuple(map(str, frame.labels))
@@ -144,17 +147,6 @@ def vectors(y: Any, weights: Any, n_rows: int, resources: Resources) -> tuple[St
 
 def is_dask(X: Any) -> bool:
     return is_instance(X, "dask.array", "Array") or is_instance(X, "dask.dataframe", "DataFrame")
-
-
-def is_lazy(vector: Any) -> bool:
-    return is_dask(vector) or is_instance(vector, "dask.dataframe", "Series")
-
-
-def _in_fixed_order(vector: Any, name: str) -> Any:
-    from .blocks import require_fixed_order
-
-    require_fixed_order(name, vector)
-    return vector
 
 
 def as_chunk(
@@ -255,7 +247,8 @@ def _vector(thing: Any, name: str, resources: Resources) -> Stored:
     if is_lazy(thing):
         from .blocks import sized
 
-        thing = sized(_in_fixed_order(thing, name))
+        require_fixed_order(name, thing)
+        thing = sized(thing)
     vector = numbers(thing, name, resources)
     if (
         name == "y"

@@ -6,7 +6,6 @@ own copy of those.
 """
 
 import pickle
-import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -16,17 +15,13 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.base import get_scheduler
-from dask.core import get_dependencies
-from dask.utils import key_split
 
 from ....errors import DataError
 from ....system.resources import Resources
 from ....system.temporary import ScratchFolder, scratch_space
 from ...storage.matrix import read_vector, require_one_for_each_row
 from . import vectors
-
-# In the names of a frame's tasks. An array's own shuffles keep their order.
-_SHUFFLE = re.compile(r"(disk|task|simple-?|p2p)shuffle-|shuffle-(collect|p2p)-|(hash|broadcast)-?join")
+from .order import is_lazy, shuffles, unpaired
 
 
 def row_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> tuple[list[tuple[Any, ...]], int]:
@@ -34,7 +29,7 @@ def row_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> tuple[list
 
     y and the weights may be None, or arrays of any library.
     """
-    alone = not any(map(dask.is_dask_collection, (y, weights)))
+    alone = not any(map(is_lazy, (y, weights)))
     if isinstance(X, da.Array):
         X = _whole_rows(sized(X), resources)
         blocks, lengths, nbytes = _delayed(X, alone), X.chunks[0], X.nbytes
@@ -49,7 +44,7 @@ def row_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> tuple[list
 
 def computed_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> Iterator[tuple[Any, ...]]:
     blocks, _ = row_blocks(X, y, weights, resources)
-    if not _shuffles(blocks[0][0]):
+    if not shuffles(blocks[0][0]):
         yield from (dask.compute(*block) for block in blocks)
     elif get_scheduler() in (None, dask.get, dask.threaded.get):
         # In one computation, or each block would come from a shuffle of its own.
@@ -65,15 +60,9 @@ def computed_blocks(X: Any, y: Any, weights: Any, resources: Resources) -> Itera
 
 def computed_whole(*things: Any) -> tuple[Any, ...]:
     """X, y and the weights in memory."""
-    parts = [_one_block(each) if dask.is_dask_collection(each) else each for each in things]
+    parts = [_one_block(each) if is_lazy(each) else each for each in things]
     _require_paired(parts[0], things[1:], parts[1:])
     return tuple(dask.compute(*parts, traverse=False))
-
-
-def require_fixed_order(name: str, *things: Any) -> None:
-    """Refuse to pair rows that are computed apart, if any come from a shuffle."""
-    if any(map(_shuffles, things)):
-        raise _unpaired(name)
 
 
 def _cut(vector: Any, role: str, lengths: tuple[int, ...], resources: Resources) -> list[Any]:
@@ -98,24 +87,8 @@ def _cut(vector: Any, role: str, lengths: tuple[int, ...], resources: Resources)
 
 def _require_paired(X: Any, given: Sequence[Any], parts: Sequence[Any]) -> None:
     for name, vector, part in zip(("y", "sample_weight"), given, parts, strict=True):
-        if vector is not None and not np.isscalar(vector) and _shuffles(X) != _shuffles(part):
-            raise _unpaired(name)
-
-
-def _unpaired(name: str) -> DataError:
-    return DataError(
-        f"the rows of X and {name} cannot be paired, since Dask may order them differently each time that it "
-        "merges, sorts or shuffles a frame; call persist() on the frame first, or give it whole to "
-        "open_dataset and name the columns there"
-    )
-
-
-def _shuffles(thing: Any) -> set[str]:
-    """The names of the tasks that move a frame's rows. A persisted result only keeps such a name."""
-    graph = dict(thing.__dask_graph__()) if dask.is_dask_collection(thing) else {}
-    keys = {str(key[0]): key for key in graph if isinstance(key, tuple)}
-    needs = {name: get_dependencies(graph, key) for name, key in keys.items() if _SHUFFLE.search(name)}
-    return {name for name in needs if set(map(key_split, needs[name])) - {key_split(name)}}
+        if vector is not None and not np.isscalar(vector) and shuffles(X) != shuffles(part):
+            raise unpaired(name)
 
 
 def _delayed(thing: Any, optimize: bool = False) -> list[Any]:

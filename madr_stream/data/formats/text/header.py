@@ -8,7 +8,7 @@ from ...columns.positions import numbered
 from ...raw.levels import FALSE, MISSING, TRUE
 from ...source import WHITESPACE, ReadOptions, Schema, excerpt
 from .cells import BadRow, cleaned, delimiter, is_number, is_text, rows_of
-from .lines import NOT_TEXT, Lines
+from .lines import NOT_TEXT, Lines, count_lines
 from .names import Ambiguous, Top, find_names
 from .separator import SAMPLE, find_separator, usual_width
 
@@ -61,8 +61,8 @@ class Header(NamedTuple):
 def read_header(lines: Lines, options: ReadOptions, model: Schema | None) -> Header | None:
     """Read the header, and leave `lines` at the first row of data. None if the file is empty."""
     head = lines.take(SAMPLE).removeprefix(b"\xef\xbb\xbf")
-    if b"\0" in head[:1000]:
-        raise BadRow(0, NOT_TEXT)
+    if (null := head.find(b"\0", 0, 1000)) >= 0:
+        raise BadRow(count_lines(head, null), NOT_TEXT)
     raw = head.splitlines(keepends=True)
     top = next((i for i, line in enumerate(raw) if line.strip(_FILLER)), len(raw))
     text = b"".join(raw[: top + 20 * SAMPLE]).decode(errors="backslashreplace")
