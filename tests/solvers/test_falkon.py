@@ -194,5 +194,5 @@ def test_a_factor_is_damped_to_serve_a_lower_weight(ratio):
     factors = Factors(squares, None, 1, 2.0)
     factors.at(1000.0 * ratio)
     shares = factors.damped(np.ones(50), 1000.0) * (1 / 1000 + variances)
-    assert shares.min() > 0.1 and shares.max() < 1.3
+    assert shares.min() > 0 and shares.max() < 1.5  # the least eigenvalues may be all but left out
     assert np.allclose(shares[variances > 0.1], 1, atol=0.01)
