@@ -66,9 +66,8 @@ class GramProblem(AmendedProblem):
 class AnchoredProblem(AmendedProblem):
     """Adds (anchor . function)^2 / 2."""
 
-    infers_line_minima = (
-        False  # its few steps end unconverged, and a stored stream must go on along their path
-    )
+    # Its few steps end unconverged, and a stored stream must go on along their path.
+    infers_line_minima = False
 
     def __init__(self, design: Design, loss: Loss, shift: Array, anchor: Array):
         super().__init__(design, loss, shift)

@@ -136,15 +136,19 @@ class Digest(ABC):
         return shift
 
     def corrected(self, correction: Model) -> Model:
-        """The base plus a model of its residuals. The objective and the gap are unknown for all rows."""
-        prediction, solved = correction.prediction, correction.summary
+        """The base plus a model of its residuals."""
+        prediction = correction.prediction
         if self.base is not None:
             old = self.base.prediction
             assert old.coef is not None
             prediction = Linear(old.coef + prediction.coef, old.intercept + prediction.intercept)
-        kept = {name: getattr(solved, name) for name in ("methods", "epsilon", "chosen", "factors")}
-        summary = Summary(self.n_rows, passes=1, **kept)
-        return replace(correction, prediction=prediction, summary=summary)
+        return replace(correction, prediction=prediction, summary=unproven(correction.summary, self.n_rows))
+
+
+def unproven(solved: Summary, n_rows: int, skipped: int = 0) -> Summary:
+    """For an estimate that rests on this solve. It claims no objective and no gap."""
+    kept = {name: getattr(solved, name) for name in ("methods", "epsilon", "chosen", "factors")}
+    return Summary(n_rows, passes=1, skipped=skipped, **kept)
 
 
 def padded_moments(old: Moments, embedding: Embedding) -> Moments:

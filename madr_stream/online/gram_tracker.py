@@ -8,6 +8,7 @@ Conjugate gradients take it, with an earlier H's factor as the preconditioner. O
 rows, it is only scaled up for new ones, unless they have far more curvature along the step than that assumes.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -29,7 +30,7 @@ GROWTH, MIDDLE_GROWTH, SLOW_GROWTH = 4.0, 1.25, 1.1
 # Rows for each feature, from which the chosen loss has settled, and from which the sum shows H's shape.
 SETTLED_PER_FEATURE, SUMMED_PER_FEATURE = 8, 16
 MOST_SURPRISE = 1.5  # new rows' curvature along a step, over what is expected of them
-STEP_TOL = 1e-2  # the share of a step's gain that may be left to the next step
+STEP_TOL = 1e-3  # the share of a step's gain that may be left to the next step
 FEATURES_PER_ITERATION = 32  # a factorisation costs about as much as one iteration for so many
 MOST_DRIFT = 0.03  # of the predictions, beyond chance, as a share of the noise
 FIXED = 1e200  # the penalty of a column that has not varied
@@ -64,7 +65,10 @@ class GramTracker(Tracker):
             return SLOW_GROWTH
         if len(settings.losses) > 1:  # only a solve reshapes the band
             return MIDDLE_GROWTH
-        return GROWTH**2 if is_settled(solved) else GROWTH
+        if (left := _settled_rows(solved) / n_rows) <= 1:
+            return GROWTH**2
+        # Equal steps end where the loss settles. Any later, that solve would cost more and gain nothing.
+        return max(left ** (1 / max(round(math.log(left, GROWTH)), 1)), GROWTH**0.5)
 
     @classmethod
     def start(cls, solved: Model, digest: GramDigest, settings: FitSettings, growth: float) -> Self:
@@ -178,9 +182,9 @@ class GramTracker(Tracker):
         return not change <= 2 * chance / self.stiffness**2 + (MOST_DRIFT * self.noise) ** 2
 
 
-def is_settled(solved: Model) -> bool:
-    """Whether more rows would hardly change the loss that a solve chooses."""
-    return solved.summary.rows >= max(TRACKER_SAMPLE_ROWS, SETTLED_PER_FEATURE * solved.schema.n_features)
+def _settled_rows(solved: Model) -> int:
+    """From so many, more would hardly change the loss that a solve chooses."""
+    return max(TRACKER_SAMPLE_ROWS, SETTLED_PER_FEATURE * solved.schema.n_features)
 
 
 def _residuals(solved: Model, prediction: Linear, chunk: Chunk, rows: Rows) -> tuple[Array, Array]:

@@ -7,12 +7,14 @@ import numpy as np
 from ..automatic.wild import WildRows
 from ..data import Chunk, Schema
 from ..data.chunk import Array
+from ..features.spline_growth import Embedding
 from ..fit.run import fit_model
 from ..fit.settings import FitSettings
-from ..model.model import Linear, Model
+from ..model.model import Model
 from ..progress import Monitor
 from ..system.resources import Resources
 from .digest import passes_over
+from .growth import embedded
 
 
 def fit_buffer(
@@ -23,9 +25,8 @@ def fit_buffer(
     found: list[WildRows] = []
     if rows.indices is None or settings.features.kernel != "linear" or not 0 < rows.values.size < width / 4:
         with passes_over([rows], resources) as passes:
-            return fit_model(passes, schema, settings, Monitor(), on_wild=found.append), next(
-                iter(found), None
-            )
+            model = fit_model(passes, schema, settings, Monitor(), on_wild=found.append)
+        return model, next(iter(found), None)
     used, indices = np.unique(rows.indices, return_inverse=True)
 
     def report(wild: WildRows) -> None:
@@ -35,20 +36,10 @@ def fit_buffer(
         model = fit_model(
             passes, Schema(len(used)), settings, Monitor(), on_wild=report, n_empty=width - len(used)
         )
-
-    def padded(array: Array) -> Array:
-        wide = np.zeros((*array.shape[:-1], width), array.dtype)
-        wide[..., used] = array
-        return wide
-
-    def widened(linear: Linear) -> Linear:
-        return linear if linear.coef is None else replace(linear, coef=padded(linear.coef))
-
-    extras = {"columns": padded(model.extras["columns"]), "target": model.extras["target"]}
-    old = model.band
-    band = replace(old, half_gap=widened(old.half_gap), below=widened(old.below), above=widened(old.above))
-    model = replace(model, schema=schema, prediction=widened(model.prediction), band=band, extras=extras)
-    return model, next(iter(found), None)
+    origins = np.full(width, -1)
+    origins[used] = np.arange(len(used))
+    model = replace(model, schema=schema, extras={name: model.extras[name] for name in ("columns", "target")})
+    return embedded(model, Embedding(used, origins)), next(iter(found), None)
 
 
 def renumbered(wild: WildRows, numbers: Array) -> WildRows:

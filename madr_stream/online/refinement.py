@@ -33,7 +33,7 @@ def gradient_steps(
     -d loss / d prediction of residuals, and `curvature` is its expected derivative.
     `total_weight` includes that of the earlier rows.
     """
-    coef, variances, stiffness, pull = expansion
+    coef, variances, stiffness, negative_gradient = expansion
     parts = [part for chunk in chunks for part in _parts(chunk)]
     rows, weights = [Rows(part) for part in parts], np.concatenate([part.row_weights() for part in parts])
     ends, n_lanes = np.cumsum([part.n_rows for part in parts])[:-1], min(threads, MOST_LANES, len(parts))
@@ -46,7 +46,7 @@ def gradient_steps(
 
     def lane_sum(factors: list[Array], lane: int) -> Array:
         total = sums[lane]
-        total[:] = 0 if lane else pull
+        total[:] = 0 if lane else negative_gradient
         for each, factor in zip(rows[lane::n_lanes], factors[lane::n_lanes], strict=True):
             each.weighted_sum(factor, total)
         return total
@@ -65,7 +65,7 @@ def gradient_steps(
         squares = float(weights @ changes**2 + earlier_weight * mean**2)
         length = descent / (curvature * squares + float(direction @ resisted) + 1e-300)
         coef += np.multiply(direction, length, out=direction)
-        pull -= np.multiply(resisted, length, out=resisted)
+        negative_gradient -= np.multiply(resisted, length, out=resisted)
         residuals -= length * changes
         intercept -= length * mean
         yield intercept, length**2 * squares

@@ -18,16 +18,17 @@ from ..model.model import LogLink, Model
 from ..model.training_statistics import TrainingStatistics
 from ..plan.memory import has_room_for_squares, require_memory
 from ..plan.shape import Shape
+from ..system.blas import SINGLE_THREADED
 from ..system.resources import MB, Resources
 from .chosen import Chosen
 from .digest import Digest, Reservoir, some_rows
 from .gram_digest import FEWEST_KEPT, GramDigest, gram_fits
-from .gram_tracker import GramTracker, is_settled
+from .gram_tracker import GramTracker
 from .growth import with_new_knots
 from .held import fit_buffer
 from .intake import Intake
 from .log_rows import LogRows
-from .tracker import Tracker, one_blas_thread, without_wild
+from .tracker import Tracker, without_wild
 from .wide_digest import FIRST_SOLVED_ROWS, WideDigest, may_filter
 from .wide_tracker import WideTracker
 
@@ -130,7 +131,7 @@ class Stream:
             return
         chosen, digest = Chosen(fitted), self.digest
         if not (self.wide or gram_fits(chosen.schema, self._settings, self.resources)):
-            with one_blas_thread():
+            with SINGLE_THREADED:
                 base = digest.model(self._settings, self.resources)
             digest = WideDigest(
                 digest.schema, digest.columns, digest.target, digest.n_rows, digest.reservoir, base
@@ -195,16 +196,16 @@ class Stream:
         # The threads share one chunk evenly, which repays a copy unless the new rows are many.
         small = not self.wide and sum(chunk.nbytes for chunk in more) <= BATCH_BYTES
         chunks = [concatenate(self.buffer + more)] if small else self._merged_buffer() + more
-        with one_blas_thread():
+        with SINGLE_THREADED:
             self.digest, self.skipped, _ = self._absorbed(chunks)
         self.buffer, self.buffered_bytes, self.buffered_rows = [], 0, 0
 
     def model(self) -> Model:
         with self._lock:
-            with one_blas_thread() if self._may_thread else nullcontext():
+            with SINGLE_THREADED if self._may_thread else nullcontext():
                 self._latest = self._latest or ((tracked := self._tracked()) and self._outer(tracked))
             if self._latest is None:
-                with one_blas_thread():
+                with SINGLE_THREADED:
                     self._latest = self._outer(self._solved(may_track=True))
                 self.link = self.log_rows.link(self._latest, self.resources) if self.log_rows else None
             self.unseen_rows = 0
@@ -212,7 +213,7 @@ class Stream:
 
     def described(self, model: Model) -> Model:
         """The stream's model with the statistics from which a saved one goes on. Only a solve has them."""
-        with self._lock, one_blas_thread():
+        with self._lock, SINGLE_THREADED:
             if model.extras:
                 return model
             return replace(model, extras=self._outer(self._solved(may_track=False)).extras)
@@ -244,10 +245,8 @@ class Stream:
     def _refine(self, tracker: WideTracker) -> bool:
         chunks = self.buffer if len(self.buffer) <= MOST_UNMERGED else self._merged_buffer()
         if tracker.earlier is not None:  # it started from a digest that had the buffer's first rows
-            (rows,), count = (
-                self._merged_buffer(),
-                tracker.n_rows + tracker.skipped - tracker.solved.summary.rows,
-            )
+            (rows,) = self._merged_buffer()
+            count = tracker.n_rows + tracker.skipped - tracker.solved.summary.rows
             chunks = [rows.slice(rows.n_rows - count, rows.n_rows)]
         return tracker.refine([tracker.tamed(chunk) for chunk in chunks], self.resources.threads)
 
@@ -285,7 +284,7 @@ class Stream:
         A first look says nothing of the next, so it starts a tracker only where that would last, or is cheap.
         """
         settings, next_growth = self._settings, 1 + self.unseen_rows / model.summary.rows
-        pays = model.summary.rows <= FIRST_SOLVED_ROWS if self.wide else is_settled(model)
+        pays = model.summary.rows <= FIRST_SOLVED_ROWS if self.wide else model.is_linear
         if next_growth >= 2 and not pays:
             return None
         if digest is None:

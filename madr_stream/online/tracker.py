@@ -6,8 +6,6 @@ grown by a fixed factor or are unlike those that were solved for.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,8 +17,8 @@ from ..automatic.wild import FEW_ROWS, GAP, MOST_SHARE, Fences
 from ..data.chunk import Array, Chunk
 from ..features.moments import Moments
 from ..fit.settings import FitSettings
-from ..model.model import Linear, Model, Summary
-from ..system.blas import SINGLE_THREADED
+from ..model.model import Linear, Model
+from .digest import unproven
 
 FAR = GAP / 2  # times a column's reach: no nearer value can be wild, or change the column's unit much
 BLOCK_VALUES = 1 << 17  # that are made dense at once
@@ -86,10 +84,7 @@ class Tracker(ABC):
         return without_wild(chunk, self.wild and Fences(*self.wild))
 
     def model(self, settings: FitSettings) -> Model:
-        """It claims no objective and no gap."""
-        old = self.solved.summary
-        kept = {name: getattr(old, name) for name in ("methods", "epsilon", "chosen", "factors")}
-        summary = Summary(self.n_rows, passes=1, skipped=old.skipped + self.skipped, **kept)
+        summary = unproven(self.solved.summary, self.n_rows, self.solved.summary.skipped + self.skipped)
         return replace(
             self.solved, parameters=settings.parameters, prediction=self._prediction(), summary=summary
         )
@@ -111,15 +106,6 @@ class Tracker(ABC):
         if largest <= (radii - np.abs(centres))[:-1].min(initial=np.inf):  # within every column's fence
             return True
         return not _outside(Fences(*self.usual), chunk).any()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    SINGLE_THREADED.hold()
-    try:
-        yield
-    finally:
-        SINGLE_THREADED.release()
 
 
 def edge_density(margins: Array, weights: Array, noise: float) -> float:

@@ -82,9 +82,7 @@ class WideTracker(Tracker):
 
         varying = np.flatnonzero(columns.scatter > 0)
         picked = varying[:: len(varying) // PICKED_COLUMNS + 1]
-        some = replace(
-            columns, **{name: getattr(columns, name)[picked] for name in ("mean", "scatter", "present")}
-        )
+        some = columns.take(picked)
         per_row = float(columns.present[varying].sum()) / columns.weight or 1.0
         per_unit = {"auto": per_row, "standard": 1.0}.get(scale, 0.0)
         prior = {"flat": float(not per_unit), "per_unit": per_unit}
@@ -93,8 +91,8 @@ class WideTracker(Tracker):
         # A row counts for less where its other coefficients are uncertain: gain = 1 / (1 / E psi' + x' V x).
         gain, factor = stiffness, len(varying) / max(len(picked), 1) / n_rows
         for _ in range(4):
-            spread = np.sum(some.scatter / (prior["flat"] + per_unit * units + gain * some.scatter))
-            gain = 1 / (1 / stiffness + factor * float(spread))
+            variance = np.sum(some.scatter / (prior["flat"] + per_unit * units + gain * some.scatter))
+            gain = 1 / (1 / stiffness + factor * float(variance))
 
         # Columns that move together would each take the whole step, so their curvature is raised.
         scattered = suitable or is_scattered(sample)

@@ -28,6 +28,11 @@ class _SingleThreaded:
             if not self._holders:
                 self._limit.restore_original_limits()
 
+    __enter__ = hold
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
     def unlock(self) -> None:
         self._lock = threading.Lock()
 
