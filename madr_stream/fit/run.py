@@ -45,8 +45,12 @@ def fit_model(
     plan: Plan | None = None,
     on_wild: Callable[[WildRows], None] | None = None,
     n_empty: int = 0,
+    n_skipped: int = 0,
 ) -> Model:
-    """With a `plan`, its stages run in place of the planner's. The caller has removed `n_empty` columns."""
+    """With a `plan`, its stages run in place of the planner's.
+
+    The caller has removed `n_empty` columns, and taken the weight from `n_skipped` rows.
+    """
     if settings.features.kernel == "spline":
         fit_linear = partial(fit_model, checkpoint=checkpoint, plan=plan)
         return fit_splines(passes, schema, settings, monitor, start, checkpoint, on_wild, fit_linear)
@@ -54,9 +58,8 @@ def fit_model(
     fit = partial(_fit_group, schema=schema, settings=settings, monitor=monitor, plan=plan, n_empty=n_empty)
     if passes.shape.n_targets > 1:
         return fit_targets(passes, schema, settings, monitor, start, on_wild, fit)
-    return fit(
-        passes, start_of=partial(of_target, start) if start else None, on_wild=on_wild, checkpoint=checkpoint
-    )
+    start_of = partial(of_target, start) if start else None
+    return fit(passes, start_of=start_of, on_wild=on_wild, checkpoint=checkpoint, n_skipped=n_skipped)
 
 
 def _fit_group(
@@ -70,12 +73,9 @@ def _fit_group(
     on_wild: Callable[[WildRows], None] | None,
     checkpoint: Checkpoint | None = None,
     shared: SharedKernel | None = None,
-    n_lacking: int = 0,
+    n_skipped: int = 0,
 ) -> Model:
-    """One target, or several that share their sums. `start_of` gives each one's warm start.
-
-    `n_lacking` rows have other targets, but not these.
-    """
+    """One target, or several that share their sums. `start_of` gives each one's warm start."""
     shape = settings.features.shape(passes.shape)
     planner = Planner(shape, settings, passes.resources, plan)
     first_plan, hold_out = planner.first(), HoldOut.for_fit(passes.n_rows, settings)
@@ -89,7 +89,7 @@ def _fit_group(
     passes, statistics = screened.passes, screened.statistics
     if screened.wild and on_wild:
         on_wild(screened.wild)
-    skipped = passes.dataset.n_dropped + screened.n_wild + n_lacking
+    skipped = passes.dataset.n_dropped + screened.n_wild + n_skipped
 
     with ExitStack() as exits:
         if piloted:

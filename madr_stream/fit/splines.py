@@ -17,11 +17,13 @@ from ..features.statistics import Sample, draw_sample
 from ..features.variables import variables_of
 from ..model.anova import thinned, with_effects
 from ..model.model import Band, Linear, Model, Summary
+from ..model.training_statistics import with_fills
 from ..passes.local import Passes
 from ..passes.views import Reshaping
 from ..plan.shape import Shape
 from ..plan.splines import SplinePlan, plan_splines
 from ..progress import Monitor
+from ..system.calls import return_freed_memory
 from .calibration import HoldOut
 from .checkpoint import Checkpoint
 from .data_statistics import DataStatistics
@@ -124,8 +126,9 @@ def fit_splines(
     start: Model | None,
     checkpoint: Checkpoint | None,
     on_wild: Callable[[WildRows], None] | None,
-    fit_linear: Callable[[Passes, Schema, FitSettings, Monitor, Model | None], Model],
+    fit_linear: Callable[..., Model],
 ) -> Model:
+    """`fit_linear` is `fit_model`, with this fit's checkpoint and plan."""
     plan, seed = plan_splines(passes.shape, passes.resources), settings.features.seed
     listed_pairs(schema, settings.features.interactions)  # a wrong name is refused before any pass
     hold_out = HoldOut.for_fit(passes.n_rows, settings)
@@ -133,6 +136,7 @@ def fit_splines(
     if screened.wild and on_wild:
         on_wild(screened.wild)
     monitor.stage("choosing the splines")
+    return_freed_memory()  # here and below: or each step's sample would add to the next one's peak
     if checkpoint and (saved := checkpoint.choices.get("splines")):
         splines, guess = Splines.from_dict(saved["splines"]), None
         linear = on_splines(settings.given(Choice(**saved["choice"])))
@@ -143,23 +147,21 @@ def fit_splines(
         chosen = choose(screened.passes, schema, screened.statistics, settings.features, plan)
         splines, linear = chosen.splines, chosen.linear(settings)
         guess, rows = chosen.first_guess(linear), chosen.rows
+        del chosen
+    return_freed_memory()
     if checkpoint:
         checkpoint.choices["splines"] = {"splines": asdict(splines), "choice": asdict(linear.choice)}
     warn_of_unused_pairs(schema, settings.features.interactions, splines)
-    passes = screened.passes.viewed(_with_keys) if hold_out else screened.passes
+    passes = (screened.passes.viewed(_with_keys) if hold_out else screened.passes).viewed(Expanding(splines))
     start = replace(start, splines=None) if start and start.splines == splines else guess
-    model = fit_linear(passes.viewed(Expanding(splines)), Schema(splines.n_features), linear, monitor, start)
-    n_wild, summary = screened.n_wild, model.summary
+    model = fit_linear(passes, Schema(splines.n_features), linear, monitor, start, n_skipped=screened.n_wild)
     summary = replace(
-        summary,
-        rows=summary.rows - n_wild,
-        skipped=summary.skipped + n_wild,
+        model.summary,
         factors=(linear.choice.strength, linear.choice.tube),
-        chosen=(summary.chosen or {}) | {"outliers": settings.outliers},
+        chosen=(model.summary.chosen or {}) | {"outliers": settings.outliers},
         near_copy_groups=screened.statistics.n_groups,
     )
-    if schema.fills is not None and not schema.encoder:
-        schema = replace(schema, fills=tuple(screened.statistics.moments[0][0].mean.tolist()))
+    schema = with_fills(schema, screened.statistics.moments[0][0])
     return with_effects(replace(model, schema=schema, splines=splines, summary=summary), rows)
 
 

@@ -60,7 +60,7 @@ def fit_targets(
             start_of=start and start_of,
             on_wild=note,
             shared=kernel,
-            n_lacking=group.n_lacking,
+            n_skipped=group.n_lacking,
         )
 
     model = joined([(group.numbers, each) for group, each in in_groups(passes, schema, most, fit)])

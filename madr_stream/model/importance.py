@@ -161,8 +161,5 @@ def _mixed(own: Chunk, other: Chunk, columns: Array) -> tuple[Chunk, Array, Arra
     matrix = rows.matrix() + csr_array((steps.data, (places, steps.col)), (len(keys), own.n_features))
     if not own.sparse:
         return replace(rows, values=np.ascontiguousarray(matrix)), origins, changed
-    return (
-        Chunk(matrix.data, matrix.indices, matrix.indptr.astype(np.int64), own.n_features),
-        origins,
-        changed,
-    )
+    mixed = Chunk(matrix.data, matrix.indices, matrix.indptr.astype(np.int64), own.n_features)
+    return mixed, origins, changed

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..data import Schema
 from ..data.chunk import Array, Chunk
 from ..errors import DataError
 from ..features.moments import Moments
@@ -29,12 +30,10 @@ class TrainingStatistics:
         cls, model: Model, columns: Moments, target: Moments, sample: Chunk, gram: Gram | None
     ) -> "TrainingStatistics":
         """`sample` is in order of priority."""
-        rows = replace(sample.head(NOISE_ROWS), dropped=None)
-        noise = (
-            0.0
-            if model.by_target
-            else float(np.linalg.norm(rows.y - model.predict_chunk(rows))) / rows.n_rows**0.5
-        )
+        noise = 0.0
+        if not model.by_target:
+            rows = replace(sample.head(NOISE_ROWS), dropped=None)
+            noise = float(np.linalg.norm(rows.y - model.predict_chunk(rows))) / rows.n_rows**0.5
         statistics = cls(columns, target, noise, overlaps=overlaps(model, sample))
         if gram is None or model.features.kernel or len(columns.mean) > MOST_CORRELATED:
             return statistics
@@ -59,10 +58,7 @@ class TrainingStatistics:
             arrays["correlation"] = self.correlation.astype(np.float32)
         if self.overlaps is not None:
             arrays["overlaps"] = self.overlaps
-        schema = model.schema
-        if schema.fills is not None and not schema.encoder:
-            schema = replace(schema, fills=tuple(mean.tolist()))
-        return replace(model, schema=schema, extras=model.extras | arrays)
+        return replace(model, schema=with_fills(model.schema, columns), extras=model.extras | arrays)
 
     @classmethod
     def read(cls, model: Model) -> "TrainingStatistics":
@@ -93,6 +89,15 @@ class TrainingStatistics:
         assert self.correlation is not None
         values, vectors = np.linalg.eigh(self.correlation.astype(np.float64))
         return np.sqrt(self.columns.variance)[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+
+def with_fills(schema: Schema, columns: Moments) -> Schema:
+    """A matrix whose gaps were filled gets the columns' means for later gaps."""
+    return (
+        schema
+        if schema.fills is None or schema.encoder
+        else replace(schema, fills=tuple(columns.mean.tolist()))
+    )
 
 
 def _single_precision_holds(mean: Array, deviation: Array) -> bool:
