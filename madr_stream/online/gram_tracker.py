@@ -30,7 +30,8 @@ GROWTH, MIDDLE_GROWTH, SLOW_GROWTH = 4.0, 1.25, 1.1
 # Rows for each feature, from which the chosen loss has settled, and from which the sum shows H's shape.
 SETTLED_PER_FEATURE, SUMMED_PER_FEATURE = 8, 16
 MOST_SURPRISE = 1.5  # new rows' curvature along a step, over what is expected of them
-STEP_TOL = 1e-3  # the share of a step's gain that may be left to the next step
+# The share of a step's gain that may be left to the next step, where H is summed and where it is scaled up.
+SUMMED_TOL, SCALED_TOL = 1e-3, 1e-2
 FEATURES_PER_ITERATION = 32  # a factorisation costs about as much as one iteration for so many
 MOST_DRIFT = 0.03  # of the predictions, beyond chance, as a share of the noise
 FIXED = 1e200  # the penalty of a column that has not varied
@@ -121,7 +122,7 @@ class GramTracker(Tracker):
         self.weight *= growth
         if (step := self._extrapolated_step(chunk, rows, growth)) is None:
             self._add_products(chunk, rows)
-            step = self._step(self.pull, self.stretch)
+            step = self._step(self.pull, self.stretch, SUMMED_TOL)
         self.move += step
         coef, intercept = self._function(self.move)
         self.prediction = Linear(old.prediction.coef + coef, old.prediction.intercept + intercept)
@@ -132,7 +133,7 @@ class GramTracker(Tracker):
         size = len(self.pull)
         if self.n_summed < max(TRACKER_SAMPLE_ROWS, SUMMED_PER_FEATURE * size):
             return None
-        step = self._step(rest := self.pull.copy(), self.stretch * growth)
+        step = self._step(rest := self.pull.copy(), self.stretch * growth, SCALED_TOL)
         coef, intercept = self._function(step)
         changes = rows.times(coef[None])[0] + intercept
         found = changes @ (changes if chunk.weights is None else changes * chunk.weights)
@@ -151,17 +152,17 @@ class GramTracker(Tracker):
         self.products[-2] = self.products[:, -2] = 0
         self.n_summed, self.stretch = self.n_summed + chunk.n_rows, 1.0
 
-    def _step(self, pull: Array, stretch: float) -> Array:
+    def _step(self, pull: Array, stretch: float, tol: float) -> Array:
         """Solve H step = pull, and leave the remainder in `pull`."""
         step, scale = np.zeros(len(pull)), self.stiffness * stretch
         hessian, most = Hessian(self.products, scale, self.penalties), 2 + len(step) // FEATURES_PER_ITERATION
-        if self.factor is None or not hessian.solve(self.factor, pull, step, STEP_TOL, most):
+        if self.factor is None or not hessian.solve(self.factor, pull, step, tol, most):
             self.factor = None  # frees its room
             matrix = self.products + self.products.T
             matrix *= scale
             np.fill_diagonal(matrix, matrix.diagonal() * (0.5 + 1e-10) + self.penalties)
             self.factor = cholesky(matrix, 1)
-            hessian.solve(self.factor, pull, step, STEP_TOL, 1)
+            hessian.solve(self.factor, pull, step, tol, 1)
             pull[:] = 0
         return step
 

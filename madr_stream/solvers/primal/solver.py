@@ -298,6 +298,8 @@ class PrimalSolver:
         profile = EdgeProfile(problem, theta)
         allowed = SLACK_SHARE * self._settings.tol * profile.objective
         shaped = profile.cutoff(min(2 * (design.size + 8) / design.n_rows, 0.3))
+        if design.falkon and loss.curvature:  # the squares shape the steps, and to sharpen later costs passes
+            shaped = 0.0
         return max(math.sqrt(6 * allowed / profile.hinge_curvature), shaped), profile.hinge_curvature
 
     def _sharpen(self, point: Point, expected_gain: float) -> None:
