@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..data.chunk import Array
-from ..data.encoding.encoder import CATEGORY, LIST, MONTHS, YEAR, Column
+from ..data.encoding.encoder import CATEGORY, LIST, MONTHS, WEEKDAYS, YEAR, Column
 from ..features.variables import Variable, variables_of
 from .effects import Axis
 from .model import Model
-
-_WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class Labels:
             return [self.text(names[int(key)], most) for key in keys]
         if self.part(axis) == "gap":
             return [("present", "missing")[int(key)] for key in keys]
-        cycle = {"weekday": _WEEKDAYS, "month": MONTHS}.get(self.part(axis))
+        cycle = {"weekday": WEEKDAYS, "month": MONTHS}.get(self.part(axis))
         return [cycle[int(key) - 1] for key in keys] if cycle else None
 
     def cells(self, axis: Axis) -> Array:

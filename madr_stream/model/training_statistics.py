@@ -93,11 +93,9 @@ class TrainingStatistics:
 
 def with_fills(schema: Schema, columns: Moments) -> Schema:
     """A matrix whose gaps were filled gets the columns' means for later gaps."""
-    return (
-        schema
-        if schema.fills is None or schema.encoder
-        else replace(schema, fills=tuple(columns.mean.tolist()))
-    )
+    if schema.fills is None or schema.encoder:
+        return schema
+    return replace(schema, fills=tuple(columns.mean.tolist()))
 
 
 def _single_precision_holds(mean: Array, deviation: Array) -> bool:

@@ -140,6 +140,13 @@ def test_a_forecast_goes_on_from_the_last_level_though_each_date_has_its_own_eff
     assert error(spline().fit(frame[~late], y[~late]), frame[late], y[late]) < 1.2
 
 
+def test_one_year_of_many_rows_shows_the_season():
+    day = np.arange(9000) // 16
+    frame = pd.DataFrame({"date": pd.Timestamp("2021-05-01") + pd.to_timedelta(day, "D")})
+    y, late = 5 * np.sin(day / 58.13) + np.random.default_rng(0).normal(size=9000), day >= 365
+    assert error(spline().fit(frame[~late], y[~late]), frame[late], y[late]) < 1.6
+
+
 def test_a_missing_time_gets_no_hour_and_no_season():
     days = np.random.default_rng(0).uniform(0, 800, 3000)
     frame = pd.DataFrame({"time": pd.Timestamp("2021-01-01") + pd.to_timedelta(days, "D")})

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from ...data.chunk import Array
+from ...data.encoding.encoder import GAP
 from ...features.splines import HATS, Line, Splines, SplineTerm
 from ...features.variables import Variable
 from ...system.threads import in_parallel
@@ -21,7 +22,7 @@ OVERLAP = 0.6
 FEWEST_FADING_KNOTS, LEAST_PERSISTENCE = 9, 0.5
 # How many ranges a line goes on beyond its range, if its variable's terms have this share of its variance.
 CURVED_REACH, SLIGHT_CURVE = 1.0, 0.1
-FEWEST_YEARS = {"month": 11 / 12, "season": 1.02}  # in fewer, these would only stand in for the trend
+FEWEST_YEARS, MOST_CORRELATION = 11 / 12, 0.9  # the second is a season's with the trend
 LEAST_EFFECTIVE, NEGLIGIBLE_WEIGHT = 0.25, 0.01  # shares of the rows, and of their weight
 
 
@@ -59,9 +60,9 @@ def choose_splines(
     given, capped = weights, _tempered(weights)
     weights = capped * (capped.sum() / (capped @ capped))
     sampled = in_parallel([partial(Sampled, *each) for each in zip(variables, columns, strict=True)], threads)
-    years = {each.variable.column: each.high - each.low for each in sampled if each.variable.part == "trend"}
-    for each in (each for each in sampled if each.variable.part in FEWEST_YEARS):
-        each.varies &= years[each.variable.column] > FEWEST_YEARS[each.variable.part]
+    trends = {each.variable.column: each for each in sampled if each.variable.part == "trend"}
+    for each in (each for each in sampled if each.varies and each.variable.part in ("season", "month")):
+        each.varies = _differs_from_trend(each, trends[each.variable.column])
     shares = weights / weights.sum()
     lines = [
         Line(j, float(shares @ (each.values - each.low)) + each.low, float(f"{scales[j]:.6g}"))
@@ -75,6 +76,16 @@ def choose_splines(
     found = _found(fit)
     squares = shares * (fit.residuals**2 + 1e-200)
     return replace(found, noise_weights=capped / given * squares / squares.sum())
+
+
+def _differs_from_trend(cycle: Sampled, trend: Sampled) -> bool:
+    """Within one calendar year a season is the trend itself. Months leave the trend its slope within them."""
+    if trend.high - trend.low < FEWEST_YEARS:
+        return False
+    known = cycle.values != GAP
+    if cycle.variable.part == "month" or not np.ptp(cycle.values[known]):
+        return True
+    return bool(np.corrcoef(cycle.values[known], trend.values[known])[0, 1] < MOST_CORRELATION)
 
 
 def _tempered(weights: Array) -> Array:

@@ -17,7 +17,7 @@ YEAR = 365.2425 * 86400  # seconds: the unit of a trend
 CYCLES = {"weekday": 7, "month": 12, "hour": 24}
 NUMBERED = CYCLES | {"season": 366}  # the cycles that may be one number. The last is the day of a mean year
 COMPACT_LEVELS = 12  # in the compact form: the levels with their own indicator, and the shared indicators
-_WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
+WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
 MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
 _COUNTED = [f"{name} {form}" for name in NUMBERED for form in ("number", "code")]
 _PARTS = {
@@ -234,5 +234,5 @@ def _feature_name(column: Column, term: Term, key: int) -> str:
     if part == "day":
         return f"{name} (day)={date(1970, 1, 1) + timedelta(column.days[key])}"
     if part in CYCLES:
-        return f"{name} ({part})={ {'weekday': _WEEKDAYS, 'month': MONTHS}.get(part, range(24))[key] }"
+        return f"{name} ({part})={ {'weekday': WEEKDAYS, 'month': MONTHS}.get(part, range(24))[key] }"
     return f"{name} ({part})"
