@@ -110,13 +110,16 @@ class Backfit:
         found = self._located.get(basis) or basis.locate(self.variables[basis.variable].values)
         return self._located.setdefault(basis, found) if keep else found
 
-    def candidate(self, bases: Bases, residuals: Array) -> Fitted:
-        """A term that is fitted to these residuals, and not yet added. Threads may make many at once."""
+    def candidate(self, bases: Bases, residuals: Array, over_dates: bool) -> Fitted:
+        """A term that is fitted to these residuals, and not yet added. Threads may make many at once.
+
+        With `over_dates`, it may take over what the effects of single dates explain.
+        """
         parts = [(*self.located(each, keep=len(bases) > 1), each.size, each.kind == HATS) for each in bases]
         block = Block(parts[0] if len(bases) > 1 else None, parts[-1])
         empty = self._empty(bases, block, block.gram(self.weights))
         found = [self._solved(empty, empty.band, block.products(self.weights, residuals, empty.coef))]
-        if dates := self._dates(bases):
+        if over_dates and (dates := self._dates(bases)):
             found.append(self._solved(empty, *self._between_levels(block, dates, residuals)))
         return max(found, key=lambda term: term.gain)
 

@@ -43,7 +43,7 @@ class Selector:
         for turn, rank in product(range(3), range(len(SEGMENTS))):
             variables = (each for each in self._variables if TURNS.get(each.variable.part, 0) == turn)
             singles = [(each.singles[rank],) for each in variables if rank < len(each.singles)]
-            if self._add(singles, len(singles)):
+            if self._add(singles, len(singles), over_dates=True):
                 self._settle()
 
     def add_pairs(self, allowed: int | Collection[Pair]) -> None:
@@ -81,12 +81,14 @@ class Selector:
         found += [(basis,) for each in variables for basis in each.singles]
         return [bases for bases in found if bases and bases not in fit.terms]
 
-    def _add(self, candidates: Sequence[Bases], most: int, most_pairs: int = 0) -> int:
+    def _add(
+        self, candidates: Sequence[Bases], most: int, most_pairs: int = 0, over_dates: bool = False
+    ) -> int:
         """The best first. A gain is taken again just before it is used, as it falls with each new term."""
         fit, tame, added = self._fit, self._tame(), 0
 
         def gain(bases: Bases) -> float:
-            return fit.candidate(bases, tame).gain
+            return fit.candidate(bases, tame, over_dates).gain
 
         gains = in_parallel([partial(gain, bases) for bases in candidates], self._threads)
         queue = [(self._price(bases) - gains[k], k) for k, bases in enumerate(candidates)]
@@ -95,7 +97,7 @@ class Selector:
             bases = candidates[k := heapq.heappop(queue)[1]]
             if not self._has_room(bases, most_pairs):
                 continue
-            term = fit.candidate(bases, tame)
+            term = fit.candidate(bases, tame, over_dates)
             if (loss := self._price(bases) - term.gain) >= 0:
                 continue
             if queue and queue[0] < (loss, k):
