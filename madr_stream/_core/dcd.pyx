@@ -9,7 +9,7 @@ Fits on the same sparse rows can share a sweep, as a bundle. Its table has a cac
 all their coefficients and inverses, so that a non-zero costs them one miss together in place of two each.
 """
 
-from libc.math cimport copysign, fabs, sqrt
+from libc.math cimport copysign, fabs
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 import numpy as np
@@ -18,45 +18,16 @@ from .registers cimport add_multiple, add_product, clear, narrow, set_multiple
 from .rows cimport Block, Rows, Window, column_at, index, real, sparse_dot, value_at
 from .vector cimport clip, exclusive, larger, multiversioned, prefetch, prefetch_bytes, smaller, stay_scalar
 
-# What one function keeps for one row. For the width, `base` is added to it and `dual` holds it above zero.
-cdef struct Record:
-    double base, weight, dual, square_dual
-    double norm, overlap  # (x - mean)' D (x - mean) and x' D mean, where D is the diagonal `inverse`
-
 RECORD = np.dtype([(name, "f8") for name in ["base", "weight", "dual", "square_dual", "norm", "overlap"]])
 UNMEASURED = -1.0  # as a norm: the row's first visit fills in the last two fields
-
-cdef struct State:
-    double* coef
-    const double* inverse  # NULL for the identity
-    const double* mean  # NULL for zeros
-    Record* records
-    const Block* blocks  # NULL for a constant
-    double mean_value, mean_step
-    double mean_factor  # the true coefficients are coef - mean_factor * D mean
-    double offset, mean_norm  # their product with the mean, and mean' D mean
-
-cdef struct SweepTotals:
-    double slack  # the duality gap that the rows showed as they were visited
-    double violation  # the root mean square margin of the rows that moved
-    double dual, dual_l1, gain  # changes in the sums of the duals, their sizes, and their constant terms
-    Py_ssize_t active
-
-# One fit's side of a sweep.
-cdef struct Walk:
-    State f, g  # the prediction and the width
-    double curvature, above, below, shrink
-    SweepTotals totals
-    Py_ssize_t moved
 
 cdef double HUGE = 1e300  # in place of infinity, which this file is compiled not to expect
 
 cdef enum:
     ROW_BITS = 32  # an entry of `order` is (chunk << ROW_BITS) + row
     VALUES_AHEAD = 256  # fetched early, in 3 to 16 rows
-    RUN = 8
     LANES = 4  # the most fits in a bundle
-    CACHED_COLUMNS = 1000000  # with more, fetching a coming row's coefficients pays
+    CACHED_COLUMNS = 600000  # with more, fetching a coming row's coefficients pays
 
 BUNDLE_SIZE = LANES
 
@@ -70,9 +41,6 @@ cdef class Function:
     The mean's part is kept in a scalar during a sweep, so that a step costs the row's non-zeros.
     A constant function has only `mean_value`.
     """
-
-    cdef State state
-    cdef readonly object coef, inverse, mean, records
 
     def __init__(self, double mean_value, double mean_step, coef=None, inverse=None, mean=None):
         cdef double[::1] coef_view = coef
@@ -217,19 +185,6 @@ cdef inline double centred_product(const State* state, const Block* block, Py_ss
     return less_mean(state, record, dot(block, row, state.coef))
 
 
-cdef inline void shuffle(int64_t* order, Py_ssize_t count, uint64_t seed) noexcept nogil:
-    """Many rows move in short runs, which converge as fast and miss the caches far less."""
-    cdef Py_ssize_t run = 1 if count < 8192 else RUN, i, k, other
-    seed = seed * 6364136223846793005ULL + 1442695040888963407ULL
-    cdef Py_ssize_t skipped = (seed >> 32) % run
-    order += skipped
-    for i in range((count - skipped) // run - 1, 0, -1):
-        seed = seed * 6364136223846793005ULL + 1442695040888963407ULL
-        other = ((seed >> 32) * <uint64_t> (i + 1)) >> 32
-        for k in range(run):
-            order[i * run + k], order[other * run + k] = order[other * run + k], order[i * run + k]
-
-
 cdef inline Py_ssize_t usual_length(const Block* block) noexcept nogil:
     if block.indptr:
         return min(block.indptr[block.n_rows] // block.n_rows + 1, 1024)  # other blocks' rows may be short
@@ -317,8 +272,10 @@ cdef inline double step_row(Walk* walk, const int64_t* starts, Py_ssize_t chunk,
         softness = 0.5 / larger(stiffness, 1e-300)  # a weight may be too small to invert
         slack += imbalance * imbalance * softness
         totals.gain -= square_step * (2 * record.square_dual + square_step) * softness
+        totals.progress += 2 * square_step * square_step * softness
         record.square_dual += square_step
     totals.gain += step * record.base
+    totals.progress += step * step * record.norm
 
     floor_step = fabs(new) - fabs(old)
     if g.blocks:
@@ -360,6 +317,10 @@ cdef multiversioned visit(Walk* single, const int64_t* starts, int64_t* order,
         order[kept], order[position] = order[position], order[kept]
         kept += stays
     single[0], active[0] = walk, kept
+
+
+cdef void visit_rows(Walk* walk, const int64_t* starts, int64_t* order, Py_ssize_t* active) noexcept nogil:
+    visit(walk, starts, order, active)
 
 
 cdef inline void measure_lanes(const Walk* walks, Py_ssize_t n_walks, const narrow* table, const Block* block,
@@ -513,38 +474,44 @@ cdef class Descent:
     A row that stays at a bound, further than `shrink` from the edge, drops out of the next sweep.
     """
 
-    cdef Function function, width
-    cdef Walk walk
-
     def __init__(self, Function function, Function width, double curvature, double above, double below,
                  double shrink):
         self.function, self.width = function, width
         self.walk.curvature, self.walk.above, self.walk.below = curvature, above, below
         self.walk.shrink = smaller(shrink, HUGE)
 
+    cdef Walk open(self, Window window, Window width_window):
+        self.function.open(window)
+        self.width.open(width_window)
+        self.walk.f, self.walk.g = self.function.state, self.width.state
+        return self.walk
+
+    cdef SweepTotals close(self, const Walk* walk):
+        """The changes of all the sweeps, and the rest from the first."""
+        cdef SweepTotals done = walk.first
+        self.function.state, self.width.state = walk.f, walk.g
+        self.function.close()
+        self.width.close()
+        done.dual, done.dual_l1, done.gain = walk.totals.dual, walk.totals.dual_l1, walk.totals.gain
+        return done
+
 
 def sweep(descents, Window window, Window width_window, int64_t[::1] order, double[:, ::1] table=None, *,
           uint64_t seed, int n_sweeps, Py_ssize_t most_visits, double shrink_factor):
     """Sweep over the rows in `order`, then over those that stay active, within both limits.
 
-    Later sweeps shrink at `shrink_factor` times the last violation. Returns SweepTotals for each descent: the
-    changes of all the sweeps, and the rest from the first. The rows that the first left active are at the
-    front of `order`. A bundle needs a `table` of zeros, with 2 BUNDLE_SIZE for each column.
+    Later sweeps shrink at `shrink_factor` times the last violation. Returns SweepTotals for each descent.
+    The rows that the first left active are at the front of `order`. A bundle needs a `table` of zeros, with
+    2 BUNDLE_SIZE for each column.
     """
     cdef Walk[LANES] walks
-    cdef SweepTotals[LANES] firsts
     cdef Py_ssize_t lane, n_walks = len(descents), active = order.shape[0]
     cdef Descent descent
-    cdef Walk* walk
     cdef int done
     if not 0 < n_walks <= (1 if table is None else LANES):
         raise ValueError("the bundle has no room for these fits")
     for lane, descent in enumerate(descents):
-        descent.function.open(window)
-        descent.width.open(width_window)
-        walks[lane] = descent.walk
-        walks[lane].f, walks[lane].g = descent.function.state, descent.width.state
-        walks[lane].totals = firsts[lane] = SweepTotals(0, 0, 0, 0, 0, active)
+        walks[lane] = descent.open(window, width_window)
     with nogil:
         if n_walks > 1:
             copy_lanes(walks, n_walks, &table[0, 0], table.shape[0], False)
@@ -558,19 +525,7 @@ def sweep(descents, Window window, Window width_window, int64_t[::1] order, doub
             else:
                 visit(walks, window.starts, &order[0], &active)
             for lane in range(n_walks):
-                walk = &walks[lane]
-                walk.totals.active = active
-                walk.totals.violation = sqrt(walk.totals.violation / max(walk.moved, 1))
-                if done == 0:
-                    firsts[lane] = walk.totals
-                walk.shrink, walk.totals.violation, walk.moved = shrink_factor * walk.totals.violation, 0, 0
+                end_sweep(&walks[lane], done == 0, active, shrink_factor)
         if n_walks > 1:
             copy_lanes(walks, n_walks, &table[0, 0], table.shape[0], True)
-    for lane, descent in enumerate(descents):
-        walk = &walks[lane]
-        descent.function.state, descent.width.state = walk.f, walk.g
-        descent.function.close()
-        descent.width.close()
-        firsts[lane].dual, firsts[lane].dual_l1 = walk.totals.dual, walk.totals.dual_l1
-        firsts[lane].gain = walk.totals.gain
-    return [firsts[lane] for lane in range(n_walks)]
+    return [(<Descent> descents[lane]).close(&walks[lane]) for lane in range(n_walks)]

@@ -28,7 +28,7 @@ from ..system.output import Path, open_output
 from ..system.resources import MB
 from ..system.urls import Url, located
 
-FORMAT = b"madr-stream checkpoint 6\n"
+FORMAT = b"madr-stream checkpoint 7\n"
 # A run may resume with other values of these, which leave the problem as it is.
 FREE_PARAMETERS = ("memory", "n_jobs", "verbose", "warm_start", "tol", "max_passes")
 _PRIMAL_TYPES = PrimalState, Trial, LbfgsState, Observation

@@ -33,6 +33,7 @@ CHOICE_NS = 0.15  # for each (features)^3, to choose a strength from a Gram matr
 LBFGS_COLUMN_NS = 25.0  # for each feature, in a step
 MERGED_BYTE_NS = 0.1  # to clear and merge a byte of a thread's running sums
 SWEPT_ROW_NS, SWEEP_FACTOR = 25.0, 2.3  # a DCD sweep's cost for each row, and its factor on `row_ns`
+SERIAL_SWEEP_SHARE = 0.15  # of a sweep that threads share
 WINDOW_FACTOR = 2.5  # on a sweep, if the rows do not all fit in memory
 ACTIVE_VISITS, ACTIVE_VISIT_NS = 12.5, 10.0  # DCD's visits to an active row; the cost of one, less its values
 ACTIVE_ROW_NS, ACTIVE_VALUE_NS = 50.0, 4.0  # to copy a row into the active set, and each of its values
@@ -45,6 +46,8 @@ TILE = 128  # the side of a matrix tile that one thread works on
 DENSEST_SPARSE_PRODUCTS = 0.15  # the share of non-zeros up to which a Gram matrix is summed from them alone
 FEWEST_GRAM_ROWS, PLENTY_GRAM_ROWS = 10, 32  # for each feature
 FEWEST_INTERLEAVED_VALUES = 8  # non-zeros for each column
+FEWEST_LANE_VALUES, LANE_VALUES_PER_COLUMN = 500_000, 4  # non-zeros that repay a lane of a sweep
+MOST_SWEEP_LANES = 16
 
 
 def kernel_ns(n_landmarks: int, n_columns: int, sparse_values: int) -> float:
@@ -118,9 +121,17 @@ def falkon_step_time(shape: Shape, threads: int) -> float:
     return ROUGH_PASS_FACTOR * pass_time(shape, threads) + TRIANGLE_NS * shape.n_landmarks**2 / threads**0.5
 
 
-def sweep_time(shape: Shape, resident: bool) -> float:
-    """One sweep of DCD over all rows, which is all serial."""
-    return shape.n_rows * (SWEPT_ROW_NS + SWEEP_FACTOR * row_ns(shape)) * (1 if resident else WINDOW_FACTOR)
+def sweep_lanes(n_values: float, n_columns: int, threads: float) -> int:
+    """The threads that share a sweep over sparse rows. Each has a copy of the model to merge."""
+    repaid = n_values / max(FEWEST_LANE_VALUES, LANE_VALUES_PER_COLUMN * n_columns)
+    return int(max(min(threads, repaid, MOST_SWEEP_LANES), 1))
+
+
+def sweep_time(shape: Shape, resident: bool, threads: float) -> float:
+    """One sweep of DCD over all rows."""
+    work = shape.n_rows * (SWEPT_ROW_NS + SWEEP_FACTOR * row_ns(shape)) * (1 if resident else WINDOW_FACTOR)
+    lanes = sweep_lanes(shape.n_rows * shape.values_per_row * shape.sparse, shape.n_columns, threads)
+    return work * (SERIAL_SWEEP_SHARE + (1 - SERIAL_SWEEP_SHARE) / lanes)
 
 
 def active_set_time(shape: Shape, n_rows: int, n_distinct: float, n_functions: int, threads: int) -> float:

@@ -292,7 +292,10 @@ def _wide_stages(
         )
         first = [Stage("dual", "diagonal", until // 4)] if sweeps_first else []
         return [*first, Stage("primal", "block", until), *[later] * (until < limit)]
-    sweep = costs.sweep_time(shape, shape.nbytes <= resources.data_bytes) / min(n_problems, plan.threads)
+    resident, sharing = shape.nbytes <= resources.data_bytes, min(n_problems, plan.threads)
+    # A window may have too few rows to share a sweep. Without hinges a sweep gains no more than two passes.
+    may_share = resident and loss.cap and not loss.learns_width_function
+    sweep = costs.sweep_time(shape, resident, plan.threads / sharing if may_share else 1) / sharing
     steps_per_sweep = 0.0 if shape.n_shards else sweep / costs.primal_step_time(shape, lanes)
     lead = int(warm_start and limit > 2)  # one pass, to find the duals of the model
     if steps_per_sweep >= FEWEST_STEPS_PER_SWEEP and limit >= FEWEST_LED_PASSES:

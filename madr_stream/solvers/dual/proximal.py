@@ -124,9 +124,8 @@ class ProximalWeights:
     def of(cls, problem: Problem, n_shards: int) -> "ProximalWeights":
         design, n_rows = problem.design, problem.design.n_rows
         loss, deviation = problem.loss, design.y_deviation
-        # About the second derivative of a typical row's loss, and that of all hinges together.
-        stiffness = (loss.curvature + loss.cap / (2 * deviation or 1)) * design.weight / n_rows or 1.0
-        hinges = (loss.width_cost or loss.cap) * design.weight / (deviation or 1)
+        stiffness = row_stiffness(problem)
+        hinges = (loss.width_cost or loss.cap) * design.weight / (deviation or 1)  # all hinges' curvature
         if n_shards > 1:
             # A shard must not fit its own rows by moving what it shares with the others, so the terms weigh
             # as much as all rows do. The powers are those that took the fewest sweeps on sorted shards.
@@ -145,3 +144,9 @@ class ProximalWeights:
                 break
             ridge = lower
         return ridge
+
+
+def row_stiffness(problem: Problem) -> float:
+    """About the second derivative of a typical row's loss."""
+    design, loss = problem.design, problem.loss
+    return (loss.curvature + loss.cap / (2 * design.y_deviation or 1)) * design.weight / design.n_rows or 1.0

@@ -45,6 +45,7 @@ class DualState:
     epsilon_centre: float = 0.0
     slack: float = np.inf  # the duality gap that the last sweep saw
     shrink: float = np.inf  # the margin beyond which a row sits out the short sweeps
+    most_lanes: float = np.inf  # that may share a sweep; it halves when they clash
     sweeps: int = 0
     steady: int = 0  # sweeps since the slack last rose
     slack_ratio: float = FIRST_SLACK_RATIO  # the slack that a sweep sees, over the gap at its end
@@ -121,7 +122,7 @@ class DualSolver(WindowJob):
     def shared_tasks(
         cls, jobs: Sequence[Self], window: Sequence[Chunk], threads: int
     ) -> list[Callable[[], None]]:
-        """Fits on the same design go in bundles, as large as leave no thread idle."""
+        """Fits on the same design go in bundles, as large as leave no thread idle, or share spare threads."""
         new = [job._sweeper for job in jobs if not (job._dual.sweeps or job._seeded)]
         in_parallel([partial(each.enter, chunk) for each in new for chunk in window], threads)
         sparse, size = all(chunk.sparse for chunk in window), window[0].n_features
@@ -134,7 +135,7 @@ class DualSolver(WindowJob):
             # The designs of several targets share their attributes.
             alike[job if alone else (id(vars(job._problem.design)), job._memory)].append(job)
         return [
-            partial(cls._sweep_window, group[first : first + most], window)
+            partial(cls._sweep_window, group[first : first + most], window, threads / len(jobs), threads)
             for group in alike.values()
             for first in range(0, len(group), most)
         ]
@@ -194,14 +195,19 @@ class DualSolver(WindowJob):
         yield self
 
     @staticmethod
-    def _sweep_window(bundle: Sequence["DualSolver"], window: Sequence[Chunk]) -> None:
+    def _sweep_window(
+        bundle: Sequence["DualSolver"], window: Sequence[Chunk], own_threads: float, threads: int
+    ) -> None:
         for job in bundle:
             job._recentre()
-        fits = [(job._sweeper, job._mean_values, job._dual.shrink) for job in bundle]
-        for job, done in zip(bundle, sweep_window(window, fits, bundle[0]._dual.sweeps), strict=True):
+        fits, dual = [(job._sweeper, job._mean_values, job._dual.shrink) for job in bundle], bundle[0]._dual
+        n_lanes = bundle[0]._sweeper.lanes_for(window, min(own_threads, dual.most_lanes))
+        for job, done in zip(bundle, sweep_window(window, fits, dual.sweeps, n_lanes, threads), strict=True):
             job._slack += done["slack"] or 1e-300
             job._sums += [done[name] for name in SUMS]
             job._dual.shrink = done["shrink"]
+            if done["clashed"]:
+                dual.most_lanes, job._slack = n_lanes // 2, np.inf  # the sweep may have left rows out
 
     def _recentre(self) -> None:
         """The columns' centres move once a sweep, and the scalars' once a window."""

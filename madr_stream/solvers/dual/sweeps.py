@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from ...data.chunk import Array, Chunk
 from ...data.storage.scratch import RowState
 from ...objective import smoothed_duals
 from ...passes.jobs import Broadcast, MapReduceJob, ShardJob, WindowJob, selected
+from ...plan import costs
 from ..interleaving import aligned_zeros
 from ..problem import Problem
+from .team import Lanes
 
 # After a full sweep come a few over the rows near the edge, which are the slow ones to converge.
 SHRUNK_SWEEPS, SHRINK_FACTOR = 6, 1.5
@@ -31,6 +34,7 @@ class Sweeper(Broadcast):
         self.loss, self.seed, self._memory = problem.loss, design.seed, memory
         self._inverses, self._mean_steps, self._target = inverses, mean_steps, design.number
         self._functions: list[Function] = []
+        self.lanes = Lanes(problem, inverses[0]) if len(inverses) == 1 else None
 
     def open(self, coefs: Sequence[Array], n_rows: int, position: Callable[[int], int] = int) -> None:
         """Start with no dual values. Sweeps change `coefs` in place."""
@@ -59,6 +63,13 @@ class Sweeper(Broadcast):
         with self.entered(chunk):
             pass
 
+    def lanes_for(self, window: Sequence[Chunk], most: float) -> int:
+        """How many threads should share a sweep. Each needs a copy of the coefficients."""
+        if self.lanes is None or not all(chunk.sparse for chunk in window):
+            return 1
+        n_values = sum(len(chunk.values) for chunk in window)
+        return costs.sweep_lanes(n_values, len(self.mean), min(most, self._memory / self.mean.nbytes))
+
     def rows(self, chunk: Chunk) -> Rows:
         return Rows(self._features.shifted(chunk))
 
@@ -81,11 +92,15 @@ class Sweeper(Broadcast):
 
 
 def sweep_window(
-    chunks: Sequence[Chunk], fits: Sequence[tuple[Sweeper, Array, float]], number: int
+    chunks: Sequence[Chunk],
+    fits: Sequence[tuple[Sweeper, Array, float]],
+    number: int,
+    n_lanes: int,
+    threads: int,
 ) -> list[dict[str, float]]:
     """Sweep for one fit or a bundle: each a sweeper, its mean values, which are updated, and its `shrink`.
 
-    Gives each one's changes in SUMS, its slack, and its next `shrink`.
+    Gives each one's changes in SUMS, its slack, its next `shrink`, and whether its lanes `clashed`.
     """
     first, order = fits[0][0], np.empty(sum(chunk.n_rows for chunk in chunks), np.int64)
     with ExitStack() as exits:
@@ -95,12 +110,18 @@ def sweep_window(
         )
         placed = (replace(chunk, start=place) for chunk, place in zip(chunks, places, strict=True))
         list_rows(window := Window([first.rows(chunk) for chunk in placed]), order)
-        table = aligned_zeros((len(first.mean), 2 * BUNDLE_SIZE)) if len(fits) > 1 else None
-        results = sweep(
-            descents, window, window, order, table, seed=first.seed + chunks[0].start + (number << 40),
-            n_sweeps=1 + SHRUNK_SWEEPS, most_visits=2 * len(order), shrink_factor=SHRINK_FACTOR,
-        )  # fmt: skip
-    return [done | {"shrink": SHRINK_FACTOR * done["violation"]} for done in results]
+        limits: dict[str, Any] = {
+            "seed": first.seed + chunks[0].start + (number << 40),
+            "n_sweeps": 1 + SHRUNK_SWEEPS,
+            "most_visits": 2 * len(order),
+            "shrink_factor": SHRINK_FACTOR,
+        }
+        if first.lanes and n_lanes > 1:
+            results = [first.lanes.sweep(descents[0], window, order, n_lanes, threads, **limits)]
+        else:
+            table = aligned_zeros((len(first.mean), 2 * BUNDLE_SIZE)) if len(fits) > 1 else None
+            results = sweep(descents, window, window, order, table, **limits)
+    return [{"clashed": False, "shrink": SHRINK_FACTOR * done["violation"]} | done for done in results]
 
 
 class Seeding(MapReduceJob):
@@ -172,7 +193,7 @@ class ShardSweeper(Sweeper, WindowJob):
         # A rare column is in no more shards than rows.
         self._sharers = np.clip(np.ceil(columns.density * problem.design.n_rows), 1, n_shards)
         super().__init__(problem, [self._sharers * each for each in inverses], n_shards * mean_steps, memory)
-        self._sweeps, self._shrink = 0, np.inf
+        self._sweeps, self._shrink, self._most_lanes = 0, np.inf, np.inf
 
     def begin(self, coefs: Array, mean_values: Array, n_rows: int, position: Callable[[int], int]) -> None:
         if not self._sweeps:
@@ -183,7 +204,13 @@ class ShardSweeper(Sweeper, WindowJob):
         self._mean_values, self._done = mean_values.copy(), np.zeros(len(SUMS) + 1)
 
     def tasks(self, window: Sequence[Chunk]) -> list[Callable[[], None]]:
-        return [partial(self._sweep_window, window)]
+        return self.shared_tasks([self], window, 1)
+
+    @classmethod
+    def shared_tasks(
+        cls, jobs: Sequence[Self], window: Sequence[Chunk], threads: int
+    ) -> list[Callable[[], None]]:
+        return [partial(job._sweep_window, window, threads / len(jobs), threads) for job in jobs]
 
     def end(self, coefs: Array) -> Share:
         moved = (self.coefs - coefs) / self._sharers
@@ -195,11 +222,16 @@ class ShardSweeper(Sweeper, WindowJob):
         """With a Seeding's result."""
         self._share, self._sweeps = Share(row_sums * self._inverses / self._sharers, sums), 1
 
-    def _sweep_window(self, window: Sequence[Chunk]) -> None:
+    def _sweep_window(self, window: Sequence[Chunk], own_threads: float, threads: int) -> None:
         for chunk in () if self._sweeps else window:
             self.enter(chunk)
-        (done,) = sweep_window(window, [(self, self._mean_values, self._shrink)], self._sweeps)
+        n_lanes = self.lanes_for(window, min(own_threads, self._most_lanes))
+        (done,) = sweep_window(
+            window, [(self, self._mean_values, self._shrink)], self._sweeps, n_lanes, threads
+        )
         self._shrink = done["shrink"]
+        if done["clashed"]:
+            self._most_lanes = n_lanes // 2
         self._done += [done[name] for name in (*SUMS, "slack")]
 
 
