@@ -16,7 +16,7 @@ from ..data.chunk import Array, Chunk
 from ..passes.jobs import MapReduceJob, selected
 from ..passes.local import Passes
 from ..plan import costs
-from ..solvers.conjugate_gradients import conjugate_gradients
+from ..solvers.conjugate_gradients import add_multiples, conjugate_gradients
 from ..solvers.design import Design
 from ..solvers.evaluation import Evaluation, Query
 from .copies import RowKeys
@@ -43,7 +43,7 @@ class IterativePath(RidgePath):
 
     def fit(self, penalty: float) -> Ridge:
         design, coefs, residuals = self._design, self._coefs, self._residuals
-        residuals += (self._penalty - penalty) * coefs  # they are products - (G + penalty) coefs
+        add_multiples(residuals, self._penalty - penalty, coefs)  # they are products - (G + penalty) coefs
         first, self._penalty = not self._penalty, penalty
         self._inverse = 1.0 if design.falkon else 1 / (design.weight * design.variances + penalty)
         rough = bool(design.falkon and 10 * design.falkon.rounding_noise < CG_TOL * penalty)
@@ -55,7 +55,7 @@ class IterativePath(RidgePath):
 
         def times(directions: Array) -> Array:
             curved = self._gram_times(directions, rough)
-            curved += penalty * directions
+            add_multiples(curved, penalty, directions)
             return curved
 
         # The first step is in a block's columns alone, as in `Lbfgs.coarse_step`.
@@ -87,9 +87,9 @@ class IterativePath(RidgePath):
         return steps
 
     def _gram_times(self, vectors: Array, rough: bool) -> Array:
-        """One pass. It is minus the slope of a squared loss whose targets are all zero."""
+        """One pass. It is the gradient of a squared loss whose targets are all zero."""
         design, scaling = self._design, self._design.scaling
-        settings = {"curvature": 1.0, "smoothing": 1.0}
+        settings = {"curvature": -1.0, "smoothing": 1.0}  # as a slope is minus the gradient
         queries = [
             Query(
                 design.features,
@@ -100,14 +100,12 @@ class IterativePath(RidgePath):
                 rough=rough,
                 interleaves=costs.interleaving_pays(design.shape),
             )
-            for coef in (scaling.to_stored(np.append(vector, 0))[0] for vector in vectors)
+            for coef in scaling.stored_coef(vectors)
         ]
-        evaluation, products = Evaluation(queries), np.empty_like(vectors)
-        for product, answer in zip(
-            products, evaluation.answers(self._passes.run([evaluation])[0]), strict=True
-        ):
-            assert answer.slope is not None
-            np.negative(scaling.from_stored(answer.slope, 0.0)[:-1], out=product)
+        evaluation = Evaluation(queries)
+        products = evaluation.slopes(self._passes.run([evaluation])[0])
+        for product in products:
+            scaling.scale_centred(product)
         return products
 
 
@@ -120,12 +118,13 @@ class _Probing(MapReduceJob):
         self._selection = design.selection
         self._keys, self._bits, self._size = keys, np.arange(20, 20 + n_probes)[:, None], design.size
         self._count = design.n_targets + n_probes
+        self._sums_rows = design.columns is None  # the mean of stored columns is known
         self.row_cost = costs.row_ns(design.shape) * (1 + self._count)
         self.lane_bytes = 8.0 * design.size * self._count
 
     def start(self) -> tuple[Array, Array, Array]:
         count = self._count
-        return np.zeros((count + 1, self._size)), np.zeros(count), np.zeros(count)
+        return np.zeros((count + self._sums_rows, self._size)), np.zeros(count), np.zeros(count)
 
     def targets(self, chunk: Chunk) -> Array:
         return np.vstack(
@@ -140,21 +139,20 @@ class _Probing(MapReduceJob):
             rows = self._features.rows(part)
             factors = np.vstack([targets, np.ones(part.n_rows)]) * part.row_weights()
             if part.sparse:
-                for total, each in zip(sums[0], factors, strict=True):
+                for total, each in zip(sums[0], factors, strict=False):
                     rows.weighted_sum(np.ascontiguousarray(each), total)
             else:
-                sums[0][:] += factors @ rows.dense()
+                sums[0][:] += factors[: len(sums[0])] @ rows.dense()
             sums[1][:] += factors[:-1].sum(axis=1)
             sums[2][:] += dots(factors[:-1], targets)
 
     def centred(self, sums: tuple[Array, Array, Array], design: Design) -> tuple[Array, Array]:
         """Each target's products with the centred features, and its sum of squares about its mean."""
-        (*row_sums, total), weight = sums[0], design.weight
-        means = sums[1] / weight
+        products, weight = sums[0][: self._count], design.weight
+        means, mean_row = sums[1] / weight, sums[0][-1] / weight if self._sums_rows else design.stored_mean
         if not design.mean_is_exact:
-            design.set_mean(total / weight, exact=True)
-        products = [
-            design.scaling.from_stored(each - mean * total, 0.0)[:-1]
-            for each, mean in zip(row_sums, means, strict=True)
-        ]
-        return np.array(products), sums[2] - weight * means**2
+            design.set_mean(mean_row, exact=True)
+        for product, total in zip(products, sums[1], strict=True):
+            product -= total * mean_row
+            design.scaling.scale_centred(product)
+        return products, sums[2] - weight * means**2

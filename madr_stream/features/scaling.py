@@ -70,17 +70,20 @@ class Scaling:
         assert chunk.y is not None
         return (chunk.y - self.y_centre) / self.y_scale
 
+    def stored_coef(self, coef: Array) -> Array:
+        """The coefficients on stored values of w, or of each row of such."""
+        if self.factor is not None:
+            coef = solve_transposed(self.factor, coef)
+        elif self.panels is not None:
+            coef = np.apply_along_axis(self.panels.solve, -1, coef, transposed=True)
+        return np.multiply(coef, self.multiplier, order="C")
+
     def to_stored(self, function: Array) -> tuple[Array, Any]:
         """The coefficients on stored values and the intercept of (w, b), or of each row of such.
 
         The target is still scaled.
         """
-        coef = (
-            function[..., :-1] if self.factor is None else solve_transposed(self.factor, function[..., :-1])
-        )
-        if self.panels is not None:
-            coef = np.apply_along_axis(self.panels.solve, -1, coef, transposed=True)
-        coef = np.multiply(coef, self.multiplier, order="C")
+        coef = self.stored_coef(function[..., :-1])
         intercept = function[..., -1] - coef @ self.centre
         return coef, float(intercept) if function.ndim == 1 else intercept
 
@@ -91,12 +94,20 @@ class Scaling:
 
     def from_stored(self, row_sum: Array, count: float) -> Array:
         """The sum of (features, 1) over rows, from the sum of the stored rows and their count."""
-        features = (row_sum - count * self.centre) * self.multiplier
+        sums = np.empty(len(row_sum) + 1)
+        sums[-1] = count
+        np.multiply(self.centre, -count, out=sums[:-1])
+        sums[:-1] += row_sum
+        self.scale_centred(sums[:-1])
+        return sums
+
+    def scale_centred(self, row_sum: Array) -> None:
+        """Turn a sum of stored rows less their centres into that of their features, in place."""
+        row_sum *= self.multiplier
         if self.factor is not None:
-            features = blas.dtrsv(self.factor.T, features, trans=1)
+            row_sum[:] = blas.dtrsv(self.factor.T, row_sum, trans=1)
         elif self.panels is not None:
-            features = self.panels.solve(features)
-        return np.append(features, count)
+            row_sum[:] = self.panels.solve(row_sum)
 
 
 def _distrust_rare_units(precision: Array, columns: Moments) -> None:

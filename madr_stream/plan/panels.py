@@ -13,6 +13,7 @@ from .shape import Shape
 GRAM_PASSES, FALKON_PASSES = 6, 40  # typical of a fit with a kernel, its choice of strength included
 FIRST_BLOCK_PASSES, BLOCK_SUM_PASSES = 3, 4  # the most that its factor and its sums may cost
 VALUES_PER_BLOCK_PASS = 11  # non-zeros in a row, for each pass that the first factor may cost
+LEAST_BLOCK_SLACK = 3.5  # so that one factor serves three penalties of the choice of strength
 FEWEST_BLOCK_VALUES, PLENTY_BLOCK_VALUES = 30, 100  # non-zeros of a rare column, in the rows that are summed
 
 # A step takes about 15 products with the held rows, and a solve against the block with each.
@@ -80,7 +81,7 @@ def plan_block(shape: Shape, threads: int, room: float, before: int = 0) -> Bloc
     sharers = (
         1 if 4 * size**2 <= memory.LANE_BLOCK_BYTES else min(threads, math.ceil(shape.values_per_row / 4))
     )
-    slack, passes = max(factor / step, 2.0), 2 * factor / step + BLOCK_SUM_PASSES
+    slack, passes = max(factor / step, LEAST_BLOCK_SLACK), 2 * factor / step + BLOCK_SUM_PASSES
     return BlockPlan(threads, size, sharers, n_factors, slack, passes, stride)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.linalg import blas
 
 from ..data.chunk import Array
 
@@ -30,7 +31,15 @@ def conjugate_gradients(
         del step
         curved = times(direction)
         length, last = size / (dot(direction, curved) + 1e-300), size + 1e-300
-        solution += length[..., None] * direction
-        curved *= length[..., None]
-        residual -= curved
+        add_multiples(solution, length, direction)
+        add_multiples(residual, -length, curved)
         yield length * size
+
+
+def add_multiples(totals: Array, factors: Any, vectors: Array) -> None:
+    """totals += factors * vectors with no temporary, for a contiguous float64 vector or each row of such."""
+    rows = np.atleast_2d(totals)
+    for total, factor, vector in zip(
+        rows, np.broadcast_to(factors, len(rows)), np.atleast_2d(vectors), strict=True
+    ):
+        total[:] = blas.daxpy(vector, total, a=factor)

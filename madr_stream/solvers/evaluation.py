@@ -190,14 +190,20 @@ class Evaluation(MapReduceJob):
             parts[:] = [Edges.nearest(parts, self._most_edges[head])]
         return total
 
+    def slopes(self, sums: _Sums) -> Array:
+        """A row for each of the queries' vectors."""
+        assert sums.slopes is not None
+        if not self._interleaved:
+            return sums.slopes
+        slopes = np.empty((self._n_vectors, self._coefs.shape[1]))
+        separate(sums.slopes, list(slopes))
+        return slopes
+
     def answers(self, sums: _Sums) -> list[Answer]:
         def pick(vectors: Array | None, number: int) -> Array | None:
             return None if vectors is None or number < 0 else vectors[number]
 
-        slopes = sums.slopes
-        if self._interleaved and sums.slopes is not None:
-            slopes = np.empty((self._n_vectors, self._coefs.shape[1]))
-            separate(sums.slopes, list(slopes))
+        slopes = None if sums.slopes is None else self.slopes(sums)
         return [
             Answer(
                 dict(zip(TOTALS.names or (), sums.totals[number].item(), strict=True)),
