@@ -70,7 +70,7 @@ cdef inline double sparse_moments(const real* values, const index* indices, cons
     for i in range(block.n_rows):
         weight = weight_at(block, i)
         for k in range(block.indptr[i], block.indptr[i + 1]):
-            prefetch(sums + 4 * <Py_ssize_t> indices[min(k + 32, last)])
+            prefetch(sums + 4 * <Py_ssize_t> indices[min(k + 96, last)])
             value, column = values[k], sums + 4 * <Py_ssize_t> indices[k]
             witness += value * value
             if value != 0:

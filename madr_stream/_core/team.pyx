@@ -198,6 +198,12 @@ cdef class Team:
         """The hot columns that are exchanged before a segment: tier k before every 2^k-th."""
         return self.tier_ends[trailing_zeros(segment)] if segment < self.n_segments else 0
 
+    cdef Py_ssize_t n_ever_due(self) noexcept nogil:
+        cdef int segment = 1
+        while 2 * segment < self.n_segments:
+            segment *= 2
+        return self.n_due(segment)
+
     cdef void after_visits(self) noexcept nogil:
         cdef Walk* walk = &self.walk
         cdef const Walk* part
@@ -214,7 +220,7 @@ cdef class Team:
         if self.segment < self.n_segments and not self.clashes():
             self.sum_hot_changes()
             return
-        for k in range(self.hot.shape[0]):
+        for k in range(self.n_ever_due()):
             walk.f.coef[self.hot[k]] = self.hot_coef[k]
         for t in range(self.n_lanes):
             self.lanes[t].active = self.lanes[t].kept
@@ -248,7 +254,7 @@ cdef class Team:
         for k in range(self.n_lanes):
             self.walk.f.offset += self.lanes[k].offset
             self.clash += self.lanes[k].clash
-        for k in range(self.hot.shape[0]):
+        for k in range(self.n_ever_due()):
             self.hot_coef[k] = self.walk.f.coef[self.hot[k]]
         self.todo, self.segment = DONE if self.clashes() or self.sweep == self.n_sweeps else VISIT, 0
 

@@ -8,6 +8,7 @@ import numpy as np
 from .._core.moments import add_dense_moments, add_sparse_moments, finish_sparse_moments
 from .._core.rows import Rows
 from ..data.chunk import Array, Chunk
+from ..linalg import aligned_zeros
 
 LEAST_VARIANCE = 1e-290  # below this, squares underflow
 NO_REACH = np.zeros(1)  # where it was not asked for
@@ -114,7 +115,7 @@ class MomentSums:
         self.count(chunk)
         if chunk.sparse:
             if self._sparse is None:
-                self._sparse = np.zeros((self._n_columns, 4))
+                self._sparse = aligned_zeros((self._n_columns, 4))  # so that no column has two cache lines
             return bool(np.isfinite(add_sparse_moments(Rows(chunk), self._sparse, self._reach)))
         if self._dense is None:
             self._dense = np.zeros((4, self._n_columns))

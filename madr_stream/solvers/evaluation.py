@@ -9,9 +9,10 @@ import numpy as np
 from .._core.evaluation import HEAD, TOTALS, evaluate
 from ..data.chunk import Array, Chunk, concatenate
 from ..features.mapping import FeatureMap
+from ..linalg import aligned_zeros
 from ..passes.jobs import MapReduceJob, Selection, selected
 from ..plan import memory
-from .interleaving import aligned_zeros, interleave, separate
+from .interleaving import interleave, separate
 
 BLOCK_BYTES = 4096
 FEWEST_EXACT_TARGETS = 6  # from here, matrix products in float64 gain more than kernel values in float32

@@ -1,22 +1,12 @@
 """Vectors as the lanes of a table, so that one cache line serves them all at a sparse row's non-zero."""
 
-import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from .._core.layout import copy_columns
 from ..data.chunk import Array
+from ..linalg import LINE, aligned_zeros
 
-LINE = 8  # numbers in a cache line
 CACHED_ROWS = 8192
-
-
-def aligned_zeros(shape: tuple[int, ...]) -> Array:
-    """They begin where a cache line does."""
-    size = math.prod(shape)
-    room = np.zeros(size + LINE)
-    return room[-room.ctypes.data // room.itemsize % LINE :][:size].reshape(shape)
 
 
 def interleave(vectors: Sequence[Array]) -> Array:

@@ -17,7 +17,7 @@ from ...system.threads import in_parallel
 from ..problem import Problem
 from .proximal import row_stiffness
 
-N_TIERS = 6  # so a sweep has 64 segments; the proximal terms keep every coupling below 25
+FEWEST_TIERS = 5  # for 32 segments, as the two scalars need. The proximal terms keep couplings below 25
 MOST_COUPLING = 0.5  # between two exchanges of two lanes
 
 
@@ -46,5 +46,7 @@ class Lanes:
 def _tiers(exchanges: Array) -> tuple[Array, Array]:
     """The columns that need more than one exchange in a sweep, by tier, and where each tier ends."""
     hot = np.flatnonzero(exchanges > 1)
-    tiers = np.maximum(N_TIERS - np.ceil(np.log2(exchanges[hot])), 0).astype(np.int8)
-    return hot[np.argsort(tiers, kind="stable")], np.cumsum(np.bincount(tiers, minlength=N_TIERS))
+    halvings = np.ceil(np.log2(exchanges[hot])).astype(np.int8)
+    count = halvings.max(initial=FEWEST_TIERS)
+    tiers = count - halvings
+    return hot[np.argsort(tiers, kind="stable")], np.cumsum(np.bincount(tiers, minlength=count))
