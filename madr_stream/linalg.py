@@ -3,7 +3,6 @@
 BLAS's own threads are a setting of the whole process, so they would make overlapping fits unrepeatable.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -16,7 +15,6 @@ from .plan.costs import TILE
 from .system.threads import in_parallel
 
 SMALLEST_THREADED = 4 * TILE  # rows of a square matrix
-LINE = 8  # numbers in a cache line
 
 
 def by_rows(work: Callable[[slice], object], start: int, stop: int, threads: int) -> None:
@@ -94,10 +92,3 @@ def product(left: Array, right: Array, threads: int) -> Array:
     threads = threads if left.size * right.shape[1] >= SMALLEST_THREADED**3 // 8 else 1
     by_rows(lambda rows: np.matmul(left[rows], right, out=out[rows]), 0, len(left), threads)
     return out
-
-
-def aligned_zeros(shape: tuple[int, ...]) -> Array:
-    """They begin where a cache line does."""
-    size = math.prod(shape)
-    room = np.zeros(size + LINE)
-    return room[-room.ctypes.data // room.itemsize % LINE :][:size].reshape(shape)

@@ -8,7 +8,7 @@ import numpy as np
 from .._core.moments import add_dense_moments, add_sparse_moments, finish_sparse_moments
 from .._core.rows import Rows
 from ..data.chunk import Array, Chunk
-from ..linalg import aligned_zeros
+from ..system.aligned import aligned_zeros
 
 LEAST_VARIANCE = 1e-290  # below this, squares underflow
 NO_REACH = np.zeros(1)  # where it was not asked for

@@ -9,9 +9,9 @@ import numpy as np
 from .._core.evaluation import HEAD, TOTALS, evaluate
 from ..data.chunk import Array, Chunk, concatenate
 from ..features.mapping import FeatureMap
-from ..linalg import aligned_zeros
 from ..passes.jobs import MapReduceJob, Selection, selected
 from ..plan import memory
+from ..system.aligned import aligned_zeros
 from .interleaving import interleave, separate
 
 BLOCK_BYTES = 4096

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .._core.layout import copy_columns
 from ..data.chunk import Array
-from ..linalg import LINE, aligned_zeros
+from ..system.aligned import LINE, aligned_zeros
 
 CACHED_ROWS = 8192
 

@@ -124,6 +124,16 @@ def test_unequal_shards_sorted_by_target(client, tmp_path, rows, make):
     check_fit(client, make, shards(tmp_path, *rows()))
 
 
+def test_shards_start_from_the_ridge_regression_that_chose_the_strength(client, tmp_path):
+    paths = shards(tmp_path, *wide(6000))
+    chosen = MADRRegressor().fit(paths, client=client)
+    given = MADRRegressor(C=chosen.C_, lambda1=chosen.lambda1_, lambda2=chosen.lambda2_).fit(
+        paths, client=client
+    )
+    assert_same_fit(chosen, given)
+    assert chosen.n_passes_ < given.n_passes_
+
+
 @pytest.mark.parametrize("options", [{}, {"compression": "gzip"}])
 def test_one_file_is_split_by_rows(client, tmp_path, options):
     X, y = tall()
@@ -416,7 +426,7 @@ class Killer(Monitor):
             self.pid = None
 
 
-@pytest.mark.parametrize("rows, passes", [(tall, 1), (wide, 8)])
+@pytest.mark.parametrize("rows, passes", [(tall, 1), (wide, 1), (wide, 8)])
 def test_a_killed_worker_changes_nothing(client, tmp_path, rows, passes):
     client.wait_for_workers(2)
     paths, make = shards(tmp_path, *rows()), partial(MADRRegressor, tol=1e-5)

@@ -57,3 +57,9 @@ def test_a_searchs_fits_are_certified_against_the_true_optimum(threads, sizes, m
         assert state.lower_bound <= optimum * (1 + 1e-7) and state.objective == pytest.approx(
             optimum, rel=1e-5
         )
+
+
+def test_a_search_by_sweeps_runs_one_folds_settings_together():
+    batches = list(validation._batches(8, 3, most=8, by_sweeps=True, threads=2))
+    assert sorted(fit for batch in batches for fit in batch) == [(i, k) for i in range(8) for k in range(3)]
+    assert [len({fold for _, fold in batch}) for batch in batches] == [1, 1, 1]

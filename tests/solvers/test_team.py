@@ -1,5 +1,7 @@
 """Threads that share one fit's sweep reach its optimum, in about as many sweeps, whatever their timing."""
 
+import dask.array
+import distributed
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -81,3 +83,13 @@ def test_windows_of_a_file_share_their_sweeps(lanes):
     whole, windowed = (by_sweeps(X, y, C=1, n_jobs=2, memory=memory) for memory in ("1GB", "24MB"))
     assert len(lanes) > whole.n_passes_ + windowed.n_passes_ and windowed.converged_
     assert windowed.objective_ == pytest.approx(whole.objective_, rel=1e-4)
+
+
+def test_a_shards_threads_share_its_sweeps(lanes):
+    X, y = text(2000, 8000)
+    place = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
+    with distributed.Client(n_workers=2, threads_per_worker=2, processes=False, **place) as client:
+        blocks = dask.array.from_array(sp.csr_matrix(X), (1000, -1), asarray=False)
+        found = MADRRegressor(C=1, n_jobs=2).fit(blocks, dask.array.from_array(y, 1000), client=client)
+    assert lanes and found.converged_
+    assert found.objective_ == pytest.approx(MADRRegressor(C=1, n_jobs=1).fit(X, y).objective_, rel=2e-4)

@@ -12,10 +12,10 @@ from ..._core.dcd import BUNDLE_SIZE, RECORD, UNMEASURED, Descent, Function, lis
 from ..._core.rows import Rows, Window
 from ...data.chunk import Array, Chunk
 from ...data.storage.scratch import RowState
-from ...linalg import aligned_zeros
 from ...objective import smoothed_duals
 from ...passes.jobs import Broadcast, MapReduceJob, ShardJob, WindowJob, selected
 from ...plan import costs
+from ...system.aligned import aligned_zeros
 from ..problem import Problem
 from .team import Lanes
 

@@ -1,0 +1,14 @@
+"""Arrays that begin where a cache line does."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+LINE = 8  # float64 numbers in a cache line
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> NDArray[np.float64]:
+    size = math.prod(shape)
+    room = np.zeros(size + LINE)
+    return room[-room.ctypes.data // room.itemsize % LINE :][:size].reshape(shape)
