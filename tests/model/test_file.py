@@ -11,6 +11,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 from madr_stream import MADRRegressor, load_model
@@ -34,6 +35,25 @@ def test_stored_models_predict_as_they_did(name, tmp_path):
     again = load_model(tmp_path / "again.madr")
     assert (again.get_params(), again.duality_gap_) == (model.get_params(), model.duality_gap_)
     np.testing.assert_array_equal(again.predict_interval(X), model.predict_interval(X))
+
+
+def timed_table(n, seed):
+    """Two years of hours, of which a tenth are missing."""
+    random = np.random.RandomState(seed)  # its draws are the same in every NumPy
+    hours, shops = random.randint(24 * 800, size=n), random.randint(3, size=n)
+    times = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(hours, "h"))
+    y = 20 + shops + 2 * (times.dt.weekday > 4) + np.sin(times.dt.hour / 4) + np.sin(hours / 1395)
+    frame = pd.DataFrame({"time": times.mask(np.arange(n) % 10 == 0), "shop": np.array(list("abc"))[shops]})
+    return frame, y.to_numpy() + 0.3 * random.normal(size=n)
+
+
+def test_stored_splines_keep_their_rule_for_a_missing_time_and_go_on():
+    """Format 4 gives it the middle of each cycle. The expected values are those of release 0.2.0."""
+    model, X = load_model(MODELS / "v4-splines.h5"), timed_table(30, 1)[0]
+    with np.load(MODELS / "v4-splines.npz") as expected:
+        np.testing.assert_allclose(model.predict_interval(X), expected["intervals"], rtol=1e-6)
+        model.partial_fit(*timed_table(300, 2))
+        np.testing.assert_allclose(model.predict(X), expected["later"], atol=0.03)
 
 
 @pytest.fixture(scope="module", params=[{}, {"kernel": "rbf", "n_components": 20}], ids=["linear", "kernel"])
