@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, product
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,6 +27,8 @@ CURVE_CELLS, LINE_CELLS, TIME_CELLS, MOST_LEVELS = 128, 32, 400, 200
 PAIR_CELLS, PAIR_LEVELS, ROWS_PER_PAIR_CELL, MANY_ROWS = 26, 12, 12, 500
 MOST_SWEEPS, SETTLED = 12, 1e-4  # of a pair's variance: a sweep that removes less is the last
 CYCLE_YEARS = {"hour": 86400 / YEAR, "weekday": 7 * 86400 / YEAR, "month": 0.99}
+
+Owner = TypeVar("Owner")
 
 
 def thinned(sample: Chunk) -> Chunk:
@@ -98,9 +101,9 @@ class _Input:
                 cells[k] = Cells.of_keys(k, x, self._weights, gaps)
             elif k != flag:
                 most = CURVE_CELLS if self._is_curved else LINE_CELLS
-                if each.part == "trend":  # by whole days, if there are many: a trend's zero is at noon
+                if each.part == "trend":  # by whole days, if there are many
                     most, day = TIME_CELLS, CYCLE_YEARS["hour"]
-                    x = np.floor(x / day + 0.5 + 1e-6) * day if np.ptp(x) > 60 * day else x
+                    x = _whole_days(x) * day if np.ptp(x) > 60 * day else x
                 found = Cells.of_numbers(k, x, self._weights, most, gaps)
                 cells[k] = found if gaps is None else replace(found, axis=replace(found.axis, flag=flag))
         return cells
@@ -122,16 +125,31 @@ class _Input:
         """A time also has its cycles, if they recur. Those that are shorter than its cells are taken out."""
         whole, views = self.shown(self.order()), []
         for name, years in CYCLE_YEARS.items():
-            for cells in (self.shown(k) for k, each in self.parts.items() if each == name):
-                if np.ptp(whole.axis.cells[:, 0]) >= 2 * years:
-                    views.append(_view([cells], part))
-                    if name != "month":
-                        part = part - views[-1].means[cells.places] * (cells.inside > 0)
+            for k in (k for k, each in self.parts.items() if each == name):
+                if np.ptp(whole.axis.cells[:, 0]) < 2 * years:
+                    continue
+                cells, is_short = self.shown(k), name != "month"
+                views.append(_view([cells], self._within_periods(part, k, years) if is_short else part))
+                if is_short:
+                    part = part - views[-1].means[cells.places] * (cells.inside > 0)
         view = _view([whole], part)
         if not whole.is_ordered and whole.size > MOST_LEVELS:
             chosen = np.argsort(-view.shares * view.means**2, kind="stable")[:MOST_LEVELS]
             view = _view([whole.only(np.sort(chosen))], part)
         return [view, *views]
+
+    def _within_periods(self, part: Array, cycle: int, years: float) -> Array:
+        """Less the level of each day or week, or a cycle would show the days on which its rows fell."""
+        periods = _whole_days(self._values[self.order()]) // round(years / CYCLE_YEARS["hour"])
+        keys = np.where(self._values[cycle] == GAP, 0, 1 + np.unique(periods, return_inverse=True)[1])
+        levels = Cells.of_keys(cycle, keys, self._weights)
+        moved = dict(_purify(part.copy(), [("cycle", self.cells[cycle]), ("levels", levels)]))
+        return part - moved["levels"]
+
+
+def _whole_days(trend: Array) -> Array:
+    """A trend's zero is at noon."""
+    return np.floor(trend / CYCLE_YEARS["hour"] + 0.5 + 1e-6)
 
 
 def _inputs(model: Model, values: Array, weights: Array) -> dict[int, _Input]:
@@ -149,7 +167,7 @@ def _inputs(model: Model, values: Array, weights: Array) -> dict[int, _Input]:
     return {k: each for each in inputs for k in each.parts}
 
 
-def _purify(part: Array, given: Sequence[tuple[_Input, Cells]]) -> list[tuple[_Input, Array]]:
+def _purify(part: Array, given: Sequence[tuple[Owner, Cells]]) -> list[tuple[Owner, Array]]:
     """Take out of `part` what each set of cells explains, and give those functions."""
     weights = given[0][1].weights
     given = sorted(given, key=lambda each: (each[1].size, each[1].axis.variable))

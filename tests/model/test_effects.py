@@ -161,3 +161,14 @@ def test_the_comparison_of_kinds_gives_options_that_repeat_the_winner(cli):
     cli(f"train data.csv -o again.madr {options}" + " --n-components 30" * ("--gamma" in options))
     frame = pd.read_csv("data.csv")
     assert load_model("again.madr").predict(frame) == pytest.approx(load_model("data.madr").predict(frame))
+
+
+def test_the_hours_do_not_show_the_days_on_which_their_rows_fell():
+    random = np.random.default_rng(0)
+    days, hours = random.integers(0, 100, 3000), random.integers(0, 24, 3000)
+    times = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(24 * days + hours, "h"))
+    y = random.normal(0, 20, 100)[days] + np.sin(2 * np.pi * hours / 24) + random.normal(0, 0.1, 3000)
+    times[:100], y[:100] = pd.NaT, 30
+    (effect,) = effects_of(fitted(pd.DataFrame({"t": times}), y).model_)
+    (view,) = (view for view in effect.views if view.means.shape == (24,))
+    assert view.means - view.means.mean() == pytest.approx(np.sin(2 * np.pi * np.arange(24) / 24), abs=0.15)
