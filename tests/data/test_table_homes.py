@@ -128,6 +128,9 @@ def test_an_array_is_paired_only_with_a_query_that_keeps_its_order():
             assert next(dataset.chunks()).values[:, 0].tolist() == (y / 2).tolist()
     others = [lazy.sort("k"), lazy.unique("y"), lazy.group_by("y").max(), lazy.join(lazy.select("y"), "y")]
     others += [
+        lazy.select(pl.struct(pl.all()).shuffle()).unnest("JOIN"),
+        lazy.select(pl.struct(pl.all()).sample(fraction=1.0, shuffle=True)).unnest("JOIN"),
+        relation.filter("random() < 0.999"),
         relation.order("k"),
         relation.distinct(),
         relation.join(relation.select("y").set_alias("b"), "y"),

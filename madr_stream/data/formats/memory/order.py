@@ -8,13 +8,16 @@ from .arrays import is_instance
 
 # In the names of a frame's tasks. An array's own shuffles keep their order.
 _DASK = re.compile(r"(disk|task|simple-?|p2p)shuffle-|shuffle-(collect|p2p)-|(hash|broadcast)-?join")
-# In a query's plan. A sort counts, since it leaves the order of ties open.
+# In a query's plan. A sort counts, since it leaves the order of ties open, and so does a random draw,
+# since the plan does not show its seed.
 _POLARS = re.compile(
     r"(?m)^ *((?!ASOF)\w+ JOIN:|\w+\[maintain_order: false|SORT BY (?!.*maintain_order: true))"
+    r"|\)\.(shuffle|sample)\("
 )
 _DUCKDB = re.compile(
     r"│ +(\w+_(JOIN|GROUP_BY|SAMPLE)|CROSS_PRODUCT|ORDER_BY|TOP_N|WINDOW) +[│├]"  # version 1
     r"|╭─ ([\w ]+ (Join|Group By|Sample)|Cross Product|Order By|Top N|Window) "
+    r"|\brandom\(\)"
 )
 
 
