@@ -21,12 +21,14 @@ from .copies import RowKeys
 from .iterative import IterativePath
 from .ridge import Ridge
 
-MOST_SHARE, PLENTY_HELD = 0.2, 20_000  # of the rows, and rows
+MOST_HELD_SHARE, MOST_HELD_ROWS = 0.2, 20_000
 REMOTE_SHARE = 0.4  # of the remote rows, which are few and matter most; they count for that much less
 
 
 @dataclass(frozen=True, eq=False)
 class _Split:
+    """As a view of the data, it gives the training rows."""
+
     keys: RowKeys
     share: float
     remote: Array  # the numbers of the rows that gave remote landmarks
@@ -69,7 +71,7 @@ class _Errors(MapReduceJob):
 class HeldOutPath(IterativePath):
     def __init__(self, design: Design, passes: Passes, keys: RowKeys):
         remote = np.zeros(0, int) if design.remote_rows is None else design.remote_rows.numbers
-        share = min(MOST_SHARE, PLENTY_HELD / design.n_rows)
+        share = min(MOST_HELD_SHARE, MOST_HELD_ROWS / design.n_rows)
         self._all, self._split = passes, _Split(keys, share, remote, np.asarray(design.landmark_rows))
         passes = passes.viewed(self._split)
         job = MomentsJob(passes.n_features, design.selection, n_targets=design.n_targets)
@@ -78,15 +80,12 @@ class HeldOutPath(IterativePath):
 
     def _scored(self, penalty: float, coef: Array, mean_square: Any) -> Ridge:
         design, scaling = self._design, self._design.scaling
-        functions = np.column_stack(
-            [np.atleast_2d(coef), np.atleast_1d(design.y_mean - coef @ design.mean[:-1])]
-        )
-        columns, intercept = scaling.to_predictor(functions)
+        offsets = np.atleast_1d(design.y_mean - coef @ design.mean[:-1])
+        columns, intercept = scaling.to_predictor(np.column_stack([np.atleast_2d(coef), offsets]))
         cost = self._split.share * costs.row_ns(design.shape)
-        sums = self._all.run(
-            [_Errors(self._split, design.features, design.selection, columns, intercept, cost)]
-        )[0]
-        error = (
-            one_or_all(sums[1:]) / sums[0] / scaling.y_scale**2 if sums[0] else mean_square
-        ) + self._floor
+        job = _Errors(self._split, design.features, design.selection, columns, intercept, cost)
+        (sums,) = self._all.run([job])
+        held_error = one_or_all(sums[1:]) / sums[0] / scaling.y_scale**2 if sums[0] else mean_square
+        error = held_error + self._floor
+        # The mean leverage h that generalised cross-validation implies: error = mean_square / (1 - h)^2.
         return Ridge(penalty, lambda: coef, error, np.maximum(1 - (mean_square / error) ** 0.5, 0.0))

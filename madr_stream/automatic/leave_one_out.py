@@ -1,4 +1,8 @@
-"""Ridge regression's exact leave-one-out errors, for every penalty from one eigendecomposition."""
+"""Ridge regression's exact leave-one-out errors, for every penalty from one eigendecomposition.
+
+With the scatter matrix V diag(s) V' and a centred row's z = V' x, its leverage is
+h = w (sum z^2 / (s + penalty) + 1 / W), and its error when left out is its residual over 1 - h.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -48,20 +52,16 @@ class LeaveOneOutPath(RidgePath):
         self._cross_squares = (self._cross / design.weight) ** 2
         features = dense_features(design.features, design.scaling, rows)
         features -= design.mean[:-1]
-        # Rows that share a key are copies if they agree in a further projection too.
-        probe = np.round(features @ np.cos(np.arange(design.size)) * 1e5) + 1j * rows.keys.astype(float)
-        _, first, places = np.unique(
-            np.arange(rows.n_rows) if near else probe, return_index=True, return_inverse=True
-        )
+        identities = np.arange(rows.n_rows) if near else _identities(features, rows.keys)
+        _, first, places = np.unique(identities, return_index=True, return_inverse=True)
         self._groups = groups_by_size(rows.keys) if near else []
         self._weights = np.bincount(places, rows.row_weights())
         self._rotated = rotated = np.empty((len(first), design.size))
-        by_rows(
-            lambda run: np.matmul(features[first[run]], self._vectors, out=rotated[run]),
-            0,
-            len(first),
-            threads,
-        )
+
+        def rotate(run: slice) -> None:
+            np.matmul(features[first[run]], self._vectors, out=rotated[run])
+
+        by_rows(rotate, 0, len(first), threads)
         self._squares = np.square(rotated, out=features[: len(first)])
         self._exact = exact = np.arange(len(first))
         count = max(EXACT_TARGETS * len(first) // design.n_targets, FEWEST_EXACT_ROWS)
@@ -110,6 +110,11 @@ class LeaveOneOutPath(RidgePath):
 
     def explained(self, products: Array, penalty: float) -> float:
         return explained_variance(self._spectrum, products, penalty) * self._design.weight
+
+
+def _identities(features: Array, keys: Array) -> Array:
+    """Rows that share a key are copies if they agree in a further projection too."""
+    return np.round(features @ np.cos(np.arange(features.shape[1])) * 1e5) + 1j * keys.astype(float)
 
 
 def _unrotated(cross: Array, inverse: Array, vectors: Array) -> Array:

@@ -25,7 +25,8 @@ from ..system.threads import in_parallel
 
 BATCH_ROWS, BATCHES = 512, 2  # in each step, whatever the threads, so that they do not change the result
 STEPS, MIXING_STEPS = 48, 60
-RATE, MIXING_RATE = 0.3, 0.04
+RATE, MIXING_RATE = 0.3, 0.04  # the first is halved while the map is learned
+MEAN_DECAY, SQUARE_DECAY, LEAST_GRADIENT = 0.8, 0.9, 1e-2  # Adam's beta1, beta2 and epsilon
 PRIOR_DEVIATION = 4.0  # of a column's log scale about the mean of all
 LEAST_NOISE, FIRST_NOISE = 1e-7, 0.1
 MOST_RESIDUAL = 6.0  # of a row left out, in mean absolute ones
@@ -63,12 +64,27 @@ class Metric:
         return replace(self, mixed=columns, mixing=np.eye(len(columns)))
 
 
+class _Adam:
+    """Running means of a gradient and of its squares."""
+
+    def __init__(self) -> None:
+        self._mean: Any = 0.0
+        self._square: Any = 0.0
+        self._count = 0
+
+    def direction(self, gradient: Array, squares: Any) -> Array:
+        self._count += 1
+        self._mean = MEAN_DECAY * self._mean + (1 - MEAN_DECAY) * gradient
+        self._square = SQUARE_DECAY * self._square + (1 - SQUARE_DECAY) * squares
+        unbiasing = np.sqrt(1 - SQUARE_DECAY**self._count) / (1 - MEAN_DECAY**self._count)
+        return unbiasing * self._mean / (np.sqrt(self._square) + LEAST_GRADIENT)
+
+
 def ascend(points: Points, metric: Metric, smoothness: float, seed: int, threads: int) -> Metric:
     """`smoothness` is 0 for the RBF."""
     random, count = np.random.default_rng(seed), len(points.y)
-    steps = STEPS if metric.mixing is None else MIXING_STEPS
-    mean: Any = 0.0
-    square = mixing_mean = mixing_square = mean
+    steps, rate = (STEPS, RATE) if metric.mixing is None else (MIXING_STEPS, RATE / 2)
+    for_logs, for_mixing = _Adam(), _Adam()
     for step in range(1, steps + 1):
         drawn = random.choice(count, min(count, BATCHES * BATCH_ROWS), replace=False)
         batches = even_parts(drawn, BATCH_ROWS)
@@ -79,18 +95,13 @@ def ascend(points: Points, metric: Metric, smoothness: float, seed: int, threads
         scales = metric.logs[:-2]
         if len(scales):
             gradient[:-2] -= (scales - scales.mean()) * len(drawn) / (count * PRIOR_DEVIATION**2)
-        rate = min(1, 2 * (1 - step / (steps + 1))) * np.sqrt(1 - 0.9**step) / (1 - 0.8**step)
-        mean, square = 0.8 * mean + 0.2 * gradient, 0.9 * square + 0.1 * gradient**2
-        logs = metric.logs + RATE * rate * mean / (np.sqrt(square) + 1e-2) / (
-            1 if metric.mixing is None else 2
-        )
+        taper = min(1, 2 * (1 - step / (steps + 1)))
+        logs = metric.logs + rate * taper * for_logs.direction(gradient, gradient**2)
         logs[:-1] = np.clip(logs[:-1], -MOST_LOG_CHANGE, MOST_LOG_CHANGE)
         metric = replace(metric, logs=logs)
         if metric.mixing is not None:
             # One step size for the whole map, so that entries with no evidence do not wander.
-            mixing_mean = 0.8 * mixing_mean + 0.2 * by_mixing
-            mixing_square = 0.9 * mixing_square + 0.1 * np.mean(by_mixing**2)
-            change = MIXING_RATE * rate * mixing_mean / (np.sqrt(mixing_square) + 1e-2)
+            change = MIXING_RATE * taper * for_mixing.direction(by_mixing, np.mean(by_mixing**2))
             metric = replace(metric, mixing=metric.mixing + change)
     return metric
 
@@ -116,11 +127,7 @@ def _gradient(batch: Points, metric: Metric, smoothness: float) -> tuple[Array, 
         gradient[-1] = float(y.any())  # more noise mends it
         return gradient, 0.0
     invert_factorised(matrix)
-    dual, roots = _symmetric_times(matrix, y), np.sqrt(matrix.diagonal())[:, None]
-    for _ in range(2):  # A target far from what the other rows predict moves in, as under Huber's loss.
-        limit = MOST_RESIDUAL * np.abs(dual / roots).mean(axis=0) * roots
-        y = y - (dual - np.clip(dual, -limit, limit)) / roots**2
-        dual = _symmetric_times(matrix, y)
+    y, dual = _winsorised(matrix, y)
     # Twice the derivative in C, in the lower triangle. `slopes` is zero above it.
     by_matrix = matrix
     for own, target in zip(dual.T, y.T, strict=True):
@@ -138,6 +145,16 @@ def _gradient(batch: Points, metric: Metric, smoothness: float) -> tuple[Array, 
         by_points[:, metric.mixed] = by_points[:, metric.mixed] @ metric.mixing.T
     gradient[:-2] = np.einsum("ij,ij->j", by_points, scaled)
     return gradient, by_mixing
+
+
+def _winsorised(inverse: Array, y: Array) -> tuple[Array, Array]:
+    """A target far from what the other rows predict moves in, as under Huber's loss. Gives y and C^-1 y."""
+    dual, roots = _symmetric_times(inverse, y), np.sqrt(inverse.diagonal())[:, None]
+    for _ in range(2):
+        limit = MOST_RESIDUAL * np.abs(dual / roots).mean(axis=0) * roots
+        y = y - (dual - np.clip(dual, -limit, limit)) / roots**2
+        dual = _symmetric_times(inverse, y)
+    return y, dual
 
 
 def _symmetric_times(lower: Array, columns: Array) -> Array:

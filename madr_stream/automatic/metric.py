@@ -91,7 +91,17 @@ def _distinct(sample: Chunk, kernel: Kernel, seed: int) -> Chunk:
     return replace(sample.take(first[order]), weights=np.bincount(places, sample.row_weights())[order])
 
 
+def _scaled_targets(y: Array, weights: Array) -> Array:
+    """Centred, in a column each. Several get equal variances."""
+    y = y.reshape(len(y), -1).astype(float)
+    y -= np.average(y, axis=0, weights=weights)
+    y /= np.abs(y).max(axis=0) + ~y.any(axis=0)
+    return y / (y.std(axis=0) + ~y.any(axis=0)) if y.shape[1] > 1 else y
+
+
 class _Learner:
+    """Learns candidate metrics on some of the rows, and gives their errors on others."""
+
     def __init__(
         self,
         kernel: Kernel,
@@ -119,21 +129,22 @@ class _Learner:
         else:
             dense, others = matrix[:, own], (matrix[:, rest] - kernel.centre[rest]) * root[rest]
         weights = rows.row_weights() / rows.row_weights().mean()
-        y = rows.y.reshape(rows.n_rows, -1).astype(float)
-        y -= np.average(y, axis=0, weights=weights)
-        y /= np.abs(y).max(axis=0) + ~y.any(axis=0)
-        y /= y.std(axis=0) + ~y.any(axis=0) if y.shape[1] > 1 else 1
         self.points = Points(
             np.ascontiguousarray((dense - kernel.centre[own]) * root[own]),
             others if len(rest) else None,
-            y,
+            _scaled_targets(rows.y, weights),
             np.maximum(weights, 1e-6),
         )
-        reach, points = (reach * kernel.multiplier)[own], self.points.own - self.points.own.mean(axis=0)
+        self._straight = self._straight_gamma((reach * kernel.multiplier)[own])
+
+    def _straight_gamma(self, reach: Array) -> Array:
+        """The largest gamma that keeps a far-reaching, trending column nearly straight; else infinity."""
+        points, y = self.points.own - self.points.own.mean(axis=0), self.points.y
         lengths = np.outer(np.linalg.norm(y, axis=0), np.linalg.norm(points, axis=0))
         trending = (reach > FAR_REACH) & (np.abs(y.T @ points) > LEAST_CORRELATION * lengths).any(axis=0)
-        self._straight = self.uniform(np.inf)
-        self._straight[own[trending]] = _rounded(STRAIGHT_EXPONENT / reach[trending] ** 2)
+        gamma = self.uniform(np.inf)
+        gamma[self._own[trending]] = _rounded(STRAIGHT_EXPONENT / reach[trending] ** 2)
+        return gamma
 
     def uniform(self, gamma: float) -> Array:
         return np.full(len(self._variances), gamma)
