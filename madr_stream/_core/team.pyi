@@ -5,7 +5,6 @@ from .dcd import Descent
 from .rows import Window
 
 class Team:
-    clashed: bool
     def __init__(
         self,
         descent: Descent,
@@ -21,4 +20,4 @@ class Team:
         shrink_factor: float,
     ) -> None: ...
     def work(self, own: int) -> None: ...
-    def result(self) -> dict[str, Any]: ...
+    def result(self) -> tuple[dict[str, Any], float]: ...

@@ -7,13 +7,15 @@ which would cost sweeps: the few hot ones, through which rows interact most, are
 short segment of a sweep, and all of them at its end.
 
 Changes d_t that agree overshoot, and cost the dual objective (|sum d_t|^2 - sum |d_t|^2) / 2 in the penalty's
-norm. That clash is summed, and the sweeps stop if it takes too much of the lanes' progress.
+norm. That clash is summed, and the sweeps stop if it outweighs the lanes' progress.
 """
 
 cimport cython
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memmove
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
+from posix.types cimport clockid_t
 
 import numpy as np
 
@@ -21,18 +23,23 @@ from .dcd cimport Descent, State, SweepTotals, Walk, end_sweep, shuffle, visit_r
 from .rows cimport Window
 from .vector cimport larger, multiversioned
 
-cdef extern from "<sched.h>":
+cdef extern from *:
     """
     #define LOAD(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
     #define STORE(p, value) __atomic_store_n(p, value, __ATOMIC_RELEASE)
-    #define INCREMENT(p) __atomic_add_fetch(p, 1, __ATOMIC_ACQ_REL)
+    #define ADD(p, value) __atomic_add_fetch(p, value, __ATOMIC_ACQ_REL)
     #define CLAIM(p, old) __sync_bool_compare_and_swap(p, old, old + 1)
+    #ifdef __x86_64__
+    #define PAUSE() __builtin_ia32_pause()
+    #else
+    #define PAUSE()
+    #endif
     """
     int trailing_zeros "__builtin_ctz"(unsigned) noexcept nogil
-    int sched_yield() noexcept nogil
+    void pause "PAUSE"() noexcept nogil
     int load "LOAD"(const int*) noexcept nogil
     void store "STORE"(int*, int) noexcept nogil
-    int increment "INCREMENT"(int*) noexcept nogil
+    int add "ADD"(int*, int) noexcept nogil
     bint claim "CLAIM"(int*, int) noexcept nogil
 
 cdef enum Work:
@@ -40,9 +47,9 @@ cdef enum Work:
 
 cdef enum:
     STRIP = 512  # columns that are merged together
-    PATIENCE = 200  # yields, before a thread that waits does another's work
 
-cdef double MOST_CLASH = 0.5  # as a share of the progress
+# A thread that has been off its core for so many seconds, and for this share of its time, holds up the others.
+cdef double LONGEST_ABSENCE = 2e-3, MOST_ABSENT = 0.25
 
 cdef struct Lane:
     Walk walk
@@ -50,6 +57,12 @@ cdef struct Lane:
     Py_ssize_t active, kept
     double clash, offset  # in its columns of a merge
     int claimed  # phases
+
+
+cdef inline double seconds(clockid_t clock) noexcept nogil:
+    cdef timespec now
+    clock_gettime(clock, &now)
+    return now.tv_sec + 1e-9 * now.tv_nsec
 
 
 cdef multiversioned merge_columns(const State* model, const Lane* lanes, int n_from, int n_to,
@@ -103,11 +116,10 @@ cdef class Team:
     cdef double[::1] hot_mean, hot_steps, hot_weights
     cdef double[:, ::1] hot_changes  # each lane's, since the column's last exchange
     cdef Py_ssize_t size, n_rows, visits_left
-    cdef int n_lanes, n_sweeps, most_segments, sweep, segment, n_segments, phase, n_done
+    cdef int n_lanes, n_sweeps, most_segments, sweep, segment, n_segments, phase, n_done, n_threads
     cdef uint64_t seed
     cdef double shrink_factor, clash
     cdef Work todo
-    cdef readonly bint clashed
 
     def __init__(self, Descent descent, Window window, int64_t[::1] order, double[:, ::1] copies, hot,
                  tier_ends, *, uint64_t seed, int n_sweeps, Py_ssize_t most_visits,
@@ -136,20 +148,30 @@ cdef class Team:
             lane.walk.g.mean_step *= n_lanes
 
     def work(self, int own):
-        """Do lane `own`'s tasks, and those that no thread comes for, until all are done."""
-        cdef int phase = 0, waited = 0, t
+        """Do lane `own`'s tasks, and those that no thread has come for, until all are done.
+
+        A thread that has no core of its own leaves, unless it is the last.
+        """
+        cdef int t, phase = 0
+        cdef double wall, absent, start = seconds(CLOCK_MONOTONIC), used = seconds(CLOCK_THREAD_CPUTIME_ID)
         with nogil:
+            add(&self.n_threads, 1)
             while phase >= 0:
-                for t in range(self.n_lanes if waited >= PATIENCE else 1):
+                for t in range(self.n_lanes):
                     self.attempt((own + t) % self.n_lanes, phase)
-                if load(&self.phase) == phase:
-                    waited += 1
-                    sched_yield()
-                else:
-                    phase, waited = load(&self.phase), 0
+                while load(&self.phase) == phase:
+                    pause()  # to sleep or yield would cost a time slice, in each of about a hundred phases
+                wall = seconds(CLOCK_MONOTONIC) - start
+                absent = wall - (seconds(CLOCK_THREAD_CPUTIME_ID) - used)
+                if absent > larger(LONGEST_ABSENCE, MOST_ABSENT * wall):
+                    if add(&self.n_threads, -1):
+                        break
+                    add(&self.n_threads, 1)
+                phase = load(&self.phase)
 
     def result(self):
-        return self.descent.close(&self.walk)
+        """SweepTotals, and the clash as a share of the progress."""
+        return self.descent.close(&self.walk), self.clash / larger(self.walk.totals.progress, 1e-300)
 
     cdef void attempt(self, int t, int phase) noexcept nogil:
         """Whoever ends a phase's last task prepares the next phase."""
@@ -161,7 +183,7 @@ cdef class Team:
             merge_columns(&self.walk.f, self.lanes, self.n_lanes if phase else 0,
                           self.n_lanes if self.sweep < self.n_sweeps else 0, self.size * t // self.n_lanes,
                           self.size * (t + 1) // self.n_lanes, &self.lanes[t])
-        if increment(&self.n_done) == (phase + 1) * self.n_lanes:
+        if add(&self.n_done, 1) == (phase + 1) * self.n_lanes:
             if self.todo == VISIT:
                 self.after_visits()
             else:
@@ -208,6 +230,7 @@ cdef class Team:
         cdef Walk* walk = &self.walk
         cdef const Walk* part
         cdef Py_ssize_t k, active = 0
+        cdef bint goes_on
         cdef int t
         walk.f.mean_value = walk.g.mean_value = 0
         for t in range(self.n_lanes):
@@ -225,9 +248,11 @@ cdef class Team:
         for t in range(self.n_lanes):
             self.lanes[t].active = self.lanes[t].kept
             active += self.lanes[t].kept
+        walk.totals.slack *= <double> self.n_segments / self.segment  # for the rows that a clash left out
         end_sweep(walk, self.sweep == 0, active, self.shrink_factor)
         self.visits_left -= active
-        self.sweep = self.sweep + 1 if active and self.visits_left >= 0 else self.n_sweeps
+        goes_on = active > 0 and self.visits_left >= 0 and not self.clashes()
+        self.sweep = self.sweep + 1 if goes_on else self.n_sweeps
         # Rows near the edge are the stiffer ones, so a segment of them is shorter.
         self.n_segments = max(<int> (self.most_segments * sqrt(<double> active / self.n_rows)), 1)
         self.todo = MERGE
@@ -259,8 +284,7 @@ cdef class Team:
         self.todo, self.segment = DONE if self.clashes() or self.sweep == self.n_sweeps else VISIT, 0
 
     cdef bint clashes(self) noexcept nogil:
-        self.clashed |= self.clash > MOST_CLASH * self.walk.totals.progress
-        return self.clashed
+        return self.clash > self.walk.totals.progress
 
 
 cdef inline void add_totals(SweepTotals* totals, const SweepTotals* part) noexcept nogil:

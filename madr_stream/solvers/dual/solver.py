@@ -45,7 +45,7 @@ class DualState:
     epsilon_centre: float = 0.0
     slack: float = np.inf  # the duality gap that the last sweep saw
     shrink: float = np.inf  # the margin beyond which a row sits out the short sweeps
-    most_lanes: float = np.inf  # that may share a sweep; it halves when they clash
+    most_lanes: float = np.inf  # that may share a sweep; it falls when they clash
     sweeps: int = 0
     steady: int = 0  # sweeps since the slack last rose
     slack_ratio: float = FIRST_SLACK_RATIO  # the slack that a sweep sees, over the gap at its end
@@ -205,9 +205,7 @@ class DualSolver(WindowJob):
         for job, done in zip(bundle, sweep_window(window, fits, dual.sweeps, n_lanes, threads), strict=True):
             job._slack += done["slack"] or 1e-300
             job._sums += [done[name] for name in SUMS]
-            job._dual.shrink = done["shrink"]
-            if done["clashed"]:
-                dual.most_lanes, job._slack = n_lanes // 2, np.inf  # the sweep may have left rows out
+            job._dual.shrink, job._dual.most_lanes = done["shrink"], done.get("most_lanes", dual.most_lanes)
 
     def _recentre(self) -> None:
         """The columns' centres move once a sweep, and the scalars' once a window."""

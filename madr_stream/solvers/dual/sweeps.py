@@ -100,7 +100,7 @@ def sweep_window(
 ) -> list[dict[str, float]]:
     """Sweep for one fit or a bundle: each a sweeper, its mean values, which are updated, and its `shrink`.
 
-    Gives each one's changes in SUMS, its slack, its next `shrink`, and whether its lanes `clashed`.
+    Gives each one's changes in SUMS, its slack, its next `shrink`, and `most_lanes` if that must fall.
     """
     first, order = fits[0][0], np.empty(sum(chunk.n_rows for chunk in chunks), np.int64)
     with ExitStack() as exits:
@@ -121,7 +121,7 @@ def sweep_window(
         else:
             table = aligned_zeros((len(first.mean), 2 * BUNDLE_SIZE)) if len(fits) > 1 else None
             results = sweep(descents, window, window, order, table, **limits)
-    return [{"clashed": False, "shrink": SHRINK_FACTOR * done["violation"]} | done for done in results]
+    return [done | {"shrink": SHRINK_FACTOR * done["violation"]} for done in results]
 
 
 class Seeding(MapReduceJob):
@@ -229,9 +229,7 @@ class ShardSweeper(Sweeper, WindowJob):
         (done,) = sweep_window(
             window, [(self, self._mean_values, self._shrink)], self._sweeps, n_lanes, threads
         )
-        self._shrink = done["shrink"]
-        if done["clashed"]:
-            self._most_lanes = n_lanes // 2
+        self._shrink, self._most_lanes = done["shrink"], done.get("most_lanes", self._most_lanes)
         self._done += [done[name] for name in (*SUMS, "slack")]
 
 

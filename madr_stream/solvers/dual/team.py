@@ -18,6 +18,7 @@ from ..problem import Problem
 from .proximal import row_stiffness
 
 FEWEST_TIERS = 5  # for 32 segments, as the two scalars need. The proximal terms keep couplings below 25
+MOST_CLASH = 0.3  # of the progress; with more, the sweeps that are lost outweigh the threads
 MOST_COUPLING = 0.5  # between two exchanges of two lanes
 
 
@@ -34,13 +35,16 @@ class Lanes:
     def sweep(
         self, descent: Descent, window: Window, order: Array, count: int, threads: int, **limits: Any
     ) -> dict[str, Any]:
-        """As `_core.dcd.sweep`, on `count` lanes. `clashed` says that they are too many for these rows."""
-        if count > len(self._copies):
+        """As `_core.dcd.sweep`, on `count` lanes. It gives `most_lanes` if they are too many for these rows."""
+        if count != len(self._copies):
             self._copies = np.empty((count, len(self._couplings)))
             self._tiers = _tiers(self._couplings * (len(order) * (count / 2) ** 0.5 / MOST_COUPLING))
-        team = Team(descent, window, order, self._copies[:count], *self._tiers, **limits)
+        team = Team(descent, window, order, self._copies, *self._tiers, **limits)
         in_parallel([partial(team.work, lane) for lane in range(count)], threads)
-        return team.result() | {"clashed": team.clashed}
+        done, clash = team.result()
+        if clash > MOST_CLASH:  # it grows as count - 1
+            done["most_lanes"] = 1 + int((count - 1) * MOST_CLASH / clash)
+        return done
 
 
 def _tiers(exchanges: Array) -> tuple[Array, Array]:
