@@ -48,7 +48,7 @@ cdef enum Work:
 cdef enum:
     STRIP = 512  # columns that are merged together
 
-# A thread that has been off its core for so many seconds, and for this share of its time, holds up the others.
+# A thread that is off its core for so many seconds, and for this share of its time, holds up the others.
 cdef double LONGEST_ABSENCE = 2e-3, MOST_ABSENT = 0.25
 
 cdef struct Lane:

@@ -107,7 +107,7 @@ def _most_bias(design: Design, n_rows: float) -> float:
 
 def _most_tube(residuals: Residuals, loss: Loss) -> float:
     """The factor on the hinges at which their curvature raises the leverage to the most that is smooth."""
-    spare = MOST_SMOOTH_LEVERAGE / max(residuals.ridge.leverage, 1e-9) - 1
+    spare = 0.0 if residuals.stiff else MOST_SMOOTH_LEVERAGE / max(residuals.ridge.leverage, 1e-9) - 1
     low, high = residuals.quartiles
     return max(spare, 0.0) * loss.curvature * float(high - low) / (QUARTILE_DENSITY * loss.cap)
 

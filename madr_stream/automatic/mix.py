@@ -38,6 +38,7 @@ class Residuals:
     weights: Array  # that sum to one
     ridge: Ridge
     explained_signs: float = 0.0  # the variance that the features explain of the signs outside the quartiles
+    stiff: bool = False  # whether squares alone are as much as the solver can settle quickly
 
     def quantiles(self, shares: Array) -> Array:
         places = np.searchsorted(np.cumsum(self.weights), shares * (1 - 1e-9))

@@ -189,6 +189,16 @@ def test_a_panel_with_hardly_any_noise_is_certified():
     assert model.model_.splines.n_features > 1000 and model.converged_ and model.n_passes_ < 200
 
 
+def test_fine_pairs_with_hardly_any_noise_are_certified_in_few_passes():
+    random = np.random.default_rng(0)
+    X, keys = random.random((60_000, 5)), random.integers(0, 300, 60_000)
+    y = 10 * np.sin(9 * X[:, 0] * X[:, 1]) + 5 * np.abs(X[:, 2] - X[:, 3])
+    y += random.normal(size=300)[keys] * np.sin(6 * X[:, 4])
+    table = pd.DataFrame(X, columns=list("abcde")).assign(key=pd.Categorical(keys))
+    model = MADRRegressor(kernel="spline").fit(table[5000:], y[5000:])
+    assert model.converged_ and model.n_passes_ < 120 and model.score(table[:5000], y[:5000]) > 0.9999
+
+
 def test_copies_and_wild_rows_are_no_evidence():
     (X, y), (new, truth) = curved(300, noise=1.0), curved(2000, seed=1, noise=1.0)
     clean = error(spline().fit(X, y), new, truth)

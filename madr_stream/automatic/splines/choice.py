@@ -15,7 +15,7 @@ from ..mix import Residuals
 from ..ridge import Ridge
 from .backfit import Backfit, Fitted
 from .bases import Sampled
-from .selection import Pair, Selector
+from .selection import Pair, Selector, is_category
 
 # A visit takes the other terms as known. Where they overlap, that makes a term's penalty too strong.
 OVERLAP = 0.6
@@ -23,6 +23,7 @@ FEWEST_FADING_KNOTS, LEAST_PERSISTENCE = 9, 0.5
 # How many ranges a line goes on beyond its range, if its variable's terms have this share of its variance.
 CURVED_REACH, SLIGHT_CURVE = 1.0, 0.1
 FEWEST_YEARS, MOST_CORRELATION = 11 / 12, 0.9  # the second is a season's with the trend
+HEAVY_FEATURES, MOST_STIFFNESS = 7000, 2.0  # the second is a light feature's sum of squares over the penalty
 LEAST_EFFECTIVE, NEGLIGIBLE_WEIGHT = 0.25, 0.01  # shares of the rows, and of their weight
 
 
@@ -122,11 +123,25 @@ def _found(fit: Backfit) -> Found:
     splines = Splines(len(fit.variables), tuple(lines), tuple(term for term, _ in terms))
     leverage = fit.leverage
     values = fit.residuals / (1 - leverage)
-    ridge = Ridge(penalty, lambda: coef, fit.noise / (1 - leverage), leverage)
+    least = _least_penalty(fitted, scales)
+    ridge = Ridge(max(penalty, least), lambda: coef, fit.noise / (1 - leverage), leverage)
     order = np.argsort(values)
-    residuals = Residuals(values[order], fit.weights[order] / fit.n_rows, ridge)
+    residuals = Residuals(values[order], fit.weights[order] / fit.n_rows, ridge, stiff=least > 2 * penalty)
     signs = residuals.signs(values, *residuals.quartiles)
     return Found(splines, replace(residuals, explained_signs=fit.explained(signs)))
+
+
+def _least_penalty(terms: Sequence[Fitted], scales: Sequence[float]) -> float:
+    """The one under which the solver's passes stay few, however nearly the terms give the target.
+
+    Beyond its block of heavy features it has only their diagonal. That suits a category's own effects, but
+    where features overlap, the passes grow with their sums of squares over the penalty.
+    """
+    squares = [scale**2 * term.band[:, 0] for term, scale in zip(terms, scales, strict=True)]
+    heaviest_light = np.sort(np.concatenate([np.zeros(HEAVY_FEATURES), *squares]))[-HEAVY_FEATURES]
+    overlapping = (each for term, each in zip(terms, squares, strict=True) if not is_category(term.bases))
+    stiffest = max((each[each <= heaviest_light].max(initial=0) for each in overlapping), default=0.0)
+    return float(stiffest) / MOST_STIFFNESS
 
 
 def _limited(line: Line, sampled: Sampled) -> Line:

@@ -121,10 +121,10 @@ class Selector:
         The odds against it fall as other terms prove real, much as under a beta-binomial prior.
         Gains by chance grow with the noise of the rows on which the term acts.
         """
-        if _is_category(bases):
+        if is_category(bases):
             return 0.0
         n_variables, terms = len(self._variables), self._fit.terms
-        n_real = sum(len(other) <= len(bases) and not _is_category(other) for other in terms)
+        n_real = sum(len(other) <= len(bases) and not is_category(other) for other in terms)
         chance = LEAST_CURVE_GAIN + math.log(n_variables)
         if len(bases) > 1:
             chance = LEAST_PAIR_GAIN + math.log(min(n_variables, MOST_PAIRED) ** 2 / 2)
@@ -135,7 +135,7 @@ class Selector:
     def _has_room(self, bases: Bases, most_pairs: int) -> bool:
         if len(pair := self._columns(bases)) > 1 and len(self._pairs() | {pair}) > most_pairs:
             return False
-        sizes = (n_cells(each) for each in (bases, *self._fit.terms) if not _is_category(each))
+        sizes = (n_cells(each) for each in (bases, *self._fit.terms) if not is_category(each))
         return sum(sizes) <= self._most_features
 
     def _pairs(self) -> set[Pair]:
@@ -151,6 +151,6 @@ class Selector:
         return tame - self._fit.weights @ tame / self._fit.n_rows
 
 
-def _is_category(bases: Bases) -> bool:
+def is_category(bases: Bases) -> bool:
     """Whether it is a key's own effects, which a linear model has too."""
     return len(bases) == 1 and bases[0].kind == LEVELS

@@ -35,7 +35,7 @@ class Lanes:
     def sweep(
         self, descent: Descent, window: Window, order: Array, count: int, threads: int, **limits: Any
     ) -> dict[str, Any]:
-        """As `_core.dcd.sweep`, on `count` lanes. It gives `most_lanes` if they are too many for these rows."""
+        """As `_core.dcd.sweep`, on `count` lanes. It gives `most_lanes` if they are too many."""
         if count != len(self._copies):
             self._copies = np.empty((count, len(self._couplings)))
             self._tiers = _tiers(self._couplings * (len(order) * (count / 2) ** 0.5 / MOST_COUPLING))
