@@ -27,7 +27,8 @@ cdef enum:
     ROW_BITS = 32  # an entry of `order` is (chunk << ROW_BITS) + row
     VALUES_AHEAD = 256  # fetched early, in 3 to 16 rows
     LANES = 4  # the most fits in a bundle
-    CACHED_COLUMNS = 600000  # with more, fetching a coming row's coefficients pays
+    CACHED_COLUMNS = 65536  # with more, fetching a coming row's columns pays
+    UNFETCHED = 4  # if it is longer than the row at hand, so many are not worth a loop of their own
 
 BUNDLE_SIZE = LANES
 
@@ -118,14 +119,31 @@ cdef inline double dot(const Block* block, Py_ssize_t row, const double* coef) n
     return dot_as(<const double*> block.values, block, row, coef)
 
 
+cdef inline void add_sparse(const real* values, const index* indices, Py_ssize_t count, double factor,
+                            const double* inverse, double* coef) noexcept nogil:
+    cdef Py_ssize_t j, k, group
+    cdef Py_ssize_t[4] columns
+    for group in range(count >> 2):
+        for j in range(4):
+            columns[j] = indices[4 * group + j]
+        for j in range(4):
+            coef[columns[j]] += factor * values[4 * group + j] * (inverse[columns[j]] if inverse else 1)
+        stay_scalar()
+    for k in range(count & ~3, count):
+        coef[indices[k]] += factor * values[k] * (inverse[indices[k]] if inverse else 1)
+        stay_scalar()
+
+
 cdef inline void add_as(const real* values, const Block* block, Py_ssize_t row, double factor,
                         const double* inverse, exclusive coef) noexcept nogil:
-    cdef Py_ssize_t j, k
+    cdef Py_ssize_t j, first, count
     cdef Block local = block[0]
     if local.indptr:
-        for k in range(local.indptr[row], local.indptr[row + 1]):
-            j = column_at(&local, k)
-            coef[j] += factor * values[k] * (inverse[j] if inverse else 1)
+        first, count = local.indptr[row], local.indptr[row + 1] - local.indptr[row]
+        if local.index_size == 4:
+            add_sparse(values + first, <const int32_t*> local.indices + first, count, factor, inverse, coef)
+        else:
+            add_sparse(values + first, <const int64_t*> local.indices + first, count, factor, inverse, coef)
     else:
         for j in range(local.n_columns):
             coef[j] += factor * values[row * local.n_columns + j] * (inverse[j] if inverse else 1)
@@ -215,13 +233,73 @@ cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t n
         prefetch_bytes(block.indices + first * block.index_size, length * block.index_size + 32)
 
 
-cdef inline void fetch_columns(const State* state, int64_t entry) noexcept nogil:
-    cdef const Block* block = &state.blocks[entry >> ROW_BITS]
-    cdef Py_ssize_t k, row = <int32_t> entry
-    if block.indptr and block.n_columns > CACHED_COLUMNS:
-        for k in range(block.indptr[row], block.indptr[row + 1]):
-            prefetch(state.coef + column_at(block, k))
-            prefetch(state.inverse + column_at(block, k))
+cdef inline double dot_and_fetch(const real* values, const index* indices, Py_ssize_t count,
+                                 const index* coming, const State* state, bint with_mean) noexcept nogil:
+    cdef Py_ssize_t j, k, group
+    cdef double[4] sums = [0, 0, 0, 0]
+    for group in range(count >> 2):
+        for j in range(4):
+            k = 4 * group + j
+            sums[j] += values[k] * state.coef[indices[k]]
+            fetch_column(state, coming[k], with_mean)
+        stay_scalar()
+    for k in range(count & ~3, count):
+        sums[0] += values[k] * state.coef[indices[k]]
+        fetch_column(state, coming[k], with_mean)
+        stay_scalar()
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef inline void fetch_column(const State* state, Py_ssize_t j, bint with_mean) noexcept nogil:
+    prefetch(state.coef + j)
+    prefetch(state.inverse + j)
+    if with_mean:
+        prefetch(state.mean + j)
+
+
+cdef inline double wide_dot_as(const real* values, const index* indices, const State* state,
+                               const Block* block, Py_ssize_t row, const Block* coming,
+                               Py_ssize_t coming_row, bint with_mean) noexcept nogil:
+    """A sparse row's product. Meanwhile it fetches the coming row's columns, one for each of its own."""
+    cdef Py_ssize_t k, first = block.indptr[row], count = block.indptr[row + 1] - first
+    cdef Py_ssize_t ahead = coming.indptr[coming_row]
+    cdef const index* columns = indices + first
+    if coming.index_size == sizeof(index) and ahead + count <= coming.indptr[coming.n_rows]:
+        columns = <const index*> coming.indices + ahead
+        for k in range(count + UNFETCHED, coming.indptr[coming_row + 1] - ahead):
+            fetch_column(state, columns[k], with_mean)
+            stay_scalar()
+    if with_mean:
+        return dot_and_fetch(values + first, indices + first, count, columns, state, True)
+    return dot_and_fetch(values + first, indices + first, count, columns, state, False)
+
+
+cdef inline double wide_dot_of(const real* values, const State* state, const Block* block, Py_ssize_t row,
+                               const Block* coming, Py_ssize_t coming_row, bint with_mean) noexcept nogil:
+    if block.index_size == 4:
+        return wide_dot_as(values, <const int32_t*> block.indices, state, block, row, coming, coming_row,
+                           with_mean)
+    return wide_dot_as(values, <const int64_t*> block.indices, state, block, row, coming, coming_row,
+                       with_mean)
+
+
+cdef inline double next_product(const State* state, const Block* block, Py_ssize_t row, Record* record,
+                                int64_t entry) noexcept nogil:
+    """`centred_product`, where `entry` is the row after."""
+    cdef const Block* coming = &state.blocks[entry >> ROW_BITS]
+    cdef bint unmeasured = record.norm < 0
+    cdef double product
+    if not (block.indptr and coming.indptr and block.n_columns > CACHED_COLUMNS):
+        return centred_product(state, block, row, record)
+    if block.value_size == 4:
+        product = wide_dot_of(<const float*> block.values, state, block, row, coming, <int32_t> entry,
+                              unmeasured)
+    else:
+        product = wide_dot_of(<const double*> block.values, state, block, row, coming, <int32_t> entry,
+                              unmeasured)
+    if unmeasured:
+        measure_row(state, block, row, record)
+    return less_mean(state, record, product)
 
 
 cdef inline double step_row(Walk* walk, const int64_t* starts, Py_ssize_t chunk, Py_ssize_t row,
@@ -305,12 +383,11 @@ cdef multiversioned visit(Walk* single, const int64_t* starts, int64_t* order,
     for position in range(count):
         look_ahead(&walk.f, starts, order[min(position + ahead, count - 1)],
                    order[min(position + 2 * ahead, count - 1)], length)
-        fetch_columns(&walk.f, order[min(position + 1, count - 1)])
         chunk, row = order[position] >> ROW_BITS, <int32_t> order[position]
         record, stays = &walk.f.records[starts[chunk] + row], False
         if record.weight == 0:
             continue
-        step = centred_product(&walk.f, &walk.f.blocks[chunk], row, record)
+        step = next_product(&walk.f, &walk.f.blocks[chunk], row, record, order[min(position + 1, count - 1)])
         step = step_row(&walk, starts, chunk, row, record, step, &stays)
         if walk.curvature > 0 or step != 0:
             add(&walk.f, &walk.f.blocks[chunk], row, record, step)

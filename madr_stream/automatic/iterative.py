@@ -18,7 +18,7 @@ from ..passes.local import Passes
 from ..plan import costs
 from ..solvers.conjugate_gradients import add_multiples, conjugate_gradients
 from ..solvers.design import Design
-from ..solvers.evaluation import Evaluation, Query
+from ..solvers.gram_products import GramProducts
 from .copies import RowKeys
 from .ridge import LEAST_KERNEL_GAIN, Ridge, RidgePath, dots
 
@@ -36,7 +36,7 @@ class IterativePath(RidgePath):
         products, squares = probing.centred(passes.run([probing])[0], design)
         variance = design.falkon.total_variance if design.falkon else design.variances.sum()
         super().__init__(design, design.weight * float(variance))
-        self._passes, self._products, self._squares = passes, products, squares
+        self._gram_times, self._products, self._squares = GramProducts(design, passes), products, squares
         if design.falkon:
             self.least_gain = LEAST_KERNEL_GAIN
         self._coefs, self._residuals, self._penalty = np.zeros_like(products), products.copy(), 0.0
@@ -85,28 +85,6 @@ class IterativePath(RidgePath):
             for step, vector in zip(steps, vectors, strict=True):
                 step[heavy.columns] = heavy.solve(vector[heavy.columns], design.weight / penalty) / penalty
         return steps
-
-    def _gram_times(self, vectors: Array, rough: bool) -> Array:
-        """One pass. It is the gradient of a squared loss whose targets are all zero."""
-        design, scaling = self._design, self._design.scaling
-        settings = {"curvature": -1.0, "smoothing": 1.0}  # as a slope is minus the gradient
-        queries = [
-            Query(
-                design.features,
-                design.selection,
-                settings | {"intercept": -float(coef @ design.stored_mean)},
-                coef,
-                row_cost=costs.row_ns(design.shape),
-                rough=rough,
-                interleaves=costs.interleaving_pays(design.shape),
-            )
-            for coef in scaling.stored_coef(vectors)
-        ]
-        evaluation = Evaluation(queries)
-        products = evaluation.slopes(self._passes.run([evaluation])[0])
-        for product in products:
-            scaling.scale_centred(product)
-        return products
 
 
 class _Probing(MapReduceJob):

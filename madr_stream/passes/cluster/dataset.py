@@ -1,11 +1,13 @@
 """A data set whose rows are with the workers, and passes over it. Dask does all scheduling and recovery."""
 
-import io
 import itertools
+import math
+import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import cloudpickle
@@ -21,11 +23,15 @@ from ...errors import DataError
 from ...system.resources import MB, Resources
 from ..jobs import Broadcast, MapReduceJob, NotFinite, ShardJob
 from ..local import OnRows, Passes
+from .messages import Message
+from .relay import Place, Tree, home, listen, relayed
 from .shard import Change, Reply, Shard, merged, merged_on_worker
 from .versions import Version, require_unchanged
 
 MERGED_AT_ONCE = 4  # so no machine holds more replies than this, however many workers there are
 LARGEST_REPEATED = MB  # of a message's copies; a larger one is sent once, and the workers pass it on
+# Seconds. Tasks show the scheduler that the workers are busy, and they find the shards that have moved.
+LONGEST_UNSCHEDULED = 1.0
 
 
 def submit(client: Client, worker: str | None, function: Callable[..., Any], *arguments: Any) -> Future:
@@ -37,21 +43,24 @@ def submit(client: Client, worker: str | None, function: Callable[..., Any], *ar
         return client.submit(_preferably_on, worker, function, *arguments, key=name, **place)
 
 
-def _preferably_on(home: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
+def _preferably_on(worker: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
     """An idle worker may steal a task whose files it cannot read. The task then goes back."""
     try:
         return function(*arguments)
     except (OSError, DataError):
-        if home != get_worker().address and home in get_client().nthreads():
+        if worker != get_worker().address and worker in get_client().nthreads():
             raise Reschedule from None
         raise
 
 
+def _is_direct(client: Client) -> bool:
+    """A scheduler in this process would only pass messages on, and what it can reach, so can we."""
+    return bool(client.direct_to_workers) or isinstance(getattr(client.cluster, "scheduler", None), Scheduler)
+
+
 def gather(client: Client, futures: Sequence[Future]) -> list[Any]:
-    # A scheduler in this process would only relay the replies, and what it can reach, so can we.
-    direct = isinstance(getattr(client.cluster, "scheduler", None), Scheduler) or None
     try:
-        return client.gather(futures, direct=direct)
+        return client.gather(futures, direct=_is_direct(client) or None)
     except KilledWorker as error:
         raise OSError(
             f"one worker after another died on the same rows, the last at {error.last_worker.address}; "
@@ -104,6 +113,7 @@ class ClusterDataset(Dataset):
         self._reuse = False
         self._expansion: _Shared | None = None  # that of a view
         self._sent = _Sent(client)
+        self._scheduled_at, self._scheduled_with = -math.inf, set[int]()  # the last round of tasks
 
     @property
     def name(self) -> str:
@@ -130,7 +140,8 @@ class ClusterDataset(Dataset):
 
     def side(self, span: Span) -> Any:
         first = self._owners[self._find(span)[0]]
-        return gather(self.client, [self._on(first, Shard.side, span)])[0]
+        task = submit(self.client, self._workers[first], Shard.side, self._shards[first], span)
+        return gather(self.client, [task])[0]
 
     def viewed(self, expansion: Expansion, schema: Schema | None = None) -> Self:
         view = super().viewed(expansion, schema)
@@ -140,18 +151,8 @@ class ClusterDataset(Dataset):
     def run(self, changes: Sequence[Change], jobs: Sequence[MapReduceJob | ShardJob]) -> list[Any]:
         if not self._shards:
             raise ValueError("the data set is closed")
-        message, kept = self._sent.pack((self._expansion, changes, jobs), self.n_shards)
-        waiting = [
-            (self._workers[first], self._on(first, Shard.run, message, kept, self._reuse))
-            for first in self._shards
-        ]
-        while len(waiting) > MERGED_AT_ONCE:
-            groups = (waiting[i : i + MERGED_AT_ONCE] for i in range(0, len(waiting), MERGED_AT_ONCE))
-            waiting = [
-                (worker, submit(self.client, worker, merged_on_worker, message, *futures))
-                for (worker, *_), futures in (zip(*group, strict=True) for group in groups)
-            ]
-        reply = merged(jobs, gather(self.client, [future for _, future in waiting]))
+        message, kept = self._sent.pack((self._expansion, changes, jobs))
+        reply = merged(jobs, self._replies(message, kept))
         self._workers.update(reply.workers)
         found = self.found
         found.n_dropped, found.missing, found.any_weight = reply.n_dropped, reply.missing, reply.any_weight
@@ -166,13 +167,14 @@ class ClusterDataset(Dataset):
         spans: Sequence[Span],
     ) -> Iterator[list[Any]]:
         """For each span, the function of its chunks. Results wait with the workers until their turn."""
-        message, kept = self._sent.pack((self._expansion, changes, (function, row_cost)), len(spans))
+        message, kept = self._sent.pack((self._expansion, changes, (function, row_cost)))
+        sent = self._sent.for_tasks(message, len(spans))
         futures: list[Future] = []
         last: dict[int, Future] = {}
         for span in spans:
             # A task follows its shard's last one: Dask would move tasks that queue, and the shard with them.
             first = self._owners[self._find(span)[0]]
-            last[first] = self._on(first, Shard.map, message, kept, self._reuse, span, last.get(first))
+            last[first] = self._on(first, Shard.map, sent, kept, self._reuse, span, last.get(first))
             futures.append(last[first])
         latest: dict[int, Reply] = {}  # of each shard, whose counts are running totals
         while futures:
@@ -183,8 +185,37 @@ class ClusterDataset(Dataset):
                 self.found.n_dropped, self.found.missing = total.n_dropped, total.missing
             yield reply.results
 
+    def _replies(self, message: Message, kept: dict[int, Future | None]) -> list[Reply]:
+        """The shards' replies, merged down to a few. It is the same tree whichever way they come."""
+        trees: list[Tree] = [Place(self._workers[first], shard.key) for first, shard in self._shards.items()]
+        while len(trees) > MERGED_AT_ONCE:
+            trees = [trees[i : i + MERGED_AT_ONCE] for i in range(0, len(trees), MERGED_AT_ONCE)]
+        held = kept.keys() <= self._scheduled_with
+        if held and time.monotonic() < self._scheduled_at + LONGEST_UNSCHEDULED:
+            arguments = message, dict.fromkeys(kept), self._reuse
+            if replies := relayed(self.client, _is_direct(self.client), trees, *arguments):
+                return replies
+        self._scheduled_at, self._scheduled_with = time.monotonic(), set(kept)
+        sent = self._sent.for_tasks(message, self.n_shards)
+        runs = {
+            shard.key: self._on(first, Shard.run, sent, kept, self._reuse)
+            for first, shard in self._shards.items()
+        }
+        return gather(self.client, [self._merging(tree, sent, runs) for tree in trees])
+
+    def _merging(self, tree: Tree, message: Message | Future, runs: dict[Any, Future]) -> Future:
+        if isinstance(tree, Place):
+            return runs.pop(tree.key)
+        parts = [self._merging(each, message, runs) for each in tree]
+        return submit(self.client, home(tree), merged_on_worker, message, *parts)
+
     def _on(self, first: int, method: Callable[..., Reply], *arguments: Any) -> Future:
-        return submit(self.client, self._workers[first], method, self._shards[first], *arguments)
+        return submit(self.client, self._workers[first], partial(_here, method), self._shards[first], *arguments)
+
+
+def _here(method: Callable[..., Reply], shard: Shard, *arguments: Any) -> Reply:
+    listen()
+    return method(shard, get_worker().address, *arguments)
 
 
 class ClusterPasses(Passes):
@@ -218,6 +249,10 @@ class ClusterPasses(Passes):
                 self.on_rows(span.stop - span.start)
 
 
+def _itself(thing: Any) -> Any:
+    return thing
+
+
 def _finite(chunk: Chunk) -> Chunk:
     if not np.isfinite(chunk.values).all():
         raise NotFinite
@@ -231,28 +266,24 @@ class _Sent:
         self._client, self._numbers = client, itertools.count()
         self._objects: dict[int, tuple[weakref.ref[Any], int, Future]] = {}
 
-    def pack(self, work: Any, n_copies: int) -> tuple[Array | Future, dict[int, Future | None]]:
+    def pack(self, work: Any) -> tuple[Message, dict[int, Future | None]]:
         """The arguments `message` and `kept` of a shard's methods."""
         self._objects = {key: entry for key, entry in self._objects.items() if entry[0]() is not None}
         kept: dict[int, Future | None] = {number: None for _, number, _ in self._objects.values()}
 
-        def number_of(thing: Any) -> int | None:
-            if not isinstance(thing, Broadcast):
-                return None
+        def number_of(thing: Broadcast) -> int:
             if id(thing) not in self._objects:
                 future = self._share(np.frombuffer(cloudpickle.dumps(thing), np.uint8))
                 self._objects[id(thing)] = weakref.ref(thing), next(self._numbers), future
             _, number, kept[number] = self._objects[id(thing)]
             return number
 
-        class Pickler(cloudpickle.Pickler):
-            persistent_id = staticmethod(number_of)
+        return Message(next(self._numbers), work, number_of), kept
 
-        Pickler(file := io.BytesIO()).dump(work)
-        message = np.frombuffer(file.getbuffer(), np.uint8)  # Dask sends an array without copying it
-        large = n_copies > 2 and n_copies * len(message) > LARGEST_REPEATED
-        return self._share(message) if large else message, kept
+    def for_tasks(self, message: Message, n_copies: int) -> Message | Future:
+        large = n_copies > 2 and n_copies * message.nbytes > LARGEST_REPEATED
+        return self._share(message) if large else message
 
-    def _share(self, pickled: Array) -> Future:
+    def _share(self, thing: Array | Message) -> Future:
         """The result of a task, which Dask can make again; scattered data goes with its worker."""
-        return submit(self._client, None, np.asarray, pickled)
+        return submit(self._client, None, _itself, thing)

@@ -1,7 +1,6 @@
 """What runs on a worker: the local passes, over its own rows under their numbers in the whole data set."""
 
 import copy
-import io
 import pickle
 import threading
 import weakref
@@ -18,10 +17,12 @@ from ...data.chunk import Array
 from ...system.resources import Resources
 from ..jobs import MapReduceJob, ShardJob, WindowJob
 from ..local import Passes
+from .messages import Message
 from .parts import BlockPart, FilePart, Layout, facts_of, opening
 from .versions import Version, require_unchanged
 
 Change = Callable[[Chunk], Chunk]
+Kept = dict[int, Array | None]  # the broadcasts that are still wanted, with the pickles that a message needs
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ class Shard:
         self._plan, self._parts = plan, parts
         self._rows: _OwnRows | None = None
         self._kept: dict[int, Any] = {}
-        self._lock = threading.Lock()
+        self._last: tuple[int, list[Any]] | None = None  # the number of a message, and its results
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shard, (self._plan, *self._parts)
@@ -91,28 +93,28 @@ class Shard:
         weakref.finalize(self, self._rows.close)
         return [facts_of(source) for source in sources], messages
 
-    def run(self, message: Array, kept: dict[int, Array | None], reuse: bool) -> Reply:
-        """One pass that serves all the jobs."""
-        with self._passes(message, kept, reuse) as (rows, passes, jobs):
-            works = [
-                job.start(rows.n_rows, rows.position) if isinstance(job, ShardJob) else job for job in jobs
-            ]
-            summed = [work for work in works if isinstance(work, MapReduceJob)]
-            sums = iter(passes.run(summed) if summed else ())
-            if windowed := [work for work in works if isinstance(work, WindowJob)]:
-                passes.run_windows(windowed)
-            results = [next(sums) if isinstance(work, MapReduceJob) else None for work in works]
-            done = zip(jobs, results, strict=True)
-            return self._reply(
-                [job.finish(each) if isinstance(job, ShardJob) else each for job, each in done]
-            )
+    def run(self, worker: str, message: Message, kept: Kept, reuse: bool) -> Reply:
+        """One pass that serves all the jobs. The last message gets its reply again, without a pass."""
+        with self._lock:
+            if self._last is None or self._last[0] != message.number:
+                self._last = None
+                with self._passes(message, kept, reuse) as (rows, passes, jobs):
+                    self._last = message.number, _results(rows, passes, jobs)
+            return self._reply(worker, self._last[1])
 
-    def map(self, message: Array, kept: dict[int, Array | None], reuse: bool, span: Span, *_: Any) -> Reply:
+    def run_if_current(self, worker: str, message: Message, kept: Kept, reuse: bool) -> Reply:
+        """For a call that may arrive after its caller has given up, and gone on to later rounds."""
+        with self._lock:
+            if self._last is None or message.number < self._last[0]:
+                raise LookupError("the round is over, or the shard is new here")
+            return self.run(worker, message, kept, reuse)
+
+    def map(self, worker: str, message: Message, kept: Kept, reuse: bool, span: Span, *_: Any) -> Reply:
         """A function of each chunk within the span."""
-        with self._passes(message, kept, reuse) as (rows, passes, (function, row_cost)):
+        with self._lock, self._passes(message, kept, reuse) as (rows, passes, (function, row_cost)):
             rows.within = span
             try:
-                return self._reply(list(passes.map(function, row_cost)))
+                return self._reply(worker, list(passes.map(function, row_cost)))
             finally:
                 rows.within = rows.everything
 
@@ -124,34 +126,38 @@ class Shard:
         return self._rows.side(span)
 
     @contextmanager
-    def _passes(
-        self, message: Array, kept: dict[int, Array | None], reuse: bool
-    ) -> Iterator[tuple[_OwnRows, Passes, Any]]:
-        """`kept` numbers the objects that are still wanted, with the pickles that the message needs."""
-        with self._lock:
-            if self._rows is None:
-                self.open()
-            assert self._rows is not None
-            if reuse:
-                self._rows.reuse()
-            self._kept = {number: each for number, each in self._kept.items() if number in kept}
-            for number, pickled in kept.items():
-                if pickled is not None and number not in self._kept:
-                    self._kept[number] = pickle.loads(pickled.data)
-            expansion, changes, work = _Unpickler(message, self._kept).load()
-            rows = self._rows.viewed(expansion.value) if expansion else self._rows
-            with Passes(rows, self._plan.resources) as passes:
-                for change in changes:
-                    passes = passes.viewed(change)
-                yield rows, passes, work
-
-    def _reply(self, results: list[Any]) -> Reply:
-        from distributed import get_worker
-
+    def _passes(self, message: Message, kept: Kept, reuse: bool) -> Iterator[tuple[_OwnRows, Passes, Any]]:
+        if self._rows is None:
+            self.open()
         assert self._rows is not None
-        found = self._rows.found
-        workers = {self._plan.spans[0].start: get_worker().address}
+        if reuse:
+            self._rows.reuse()
+        self._kept = {number: each for number, each in self._kept.items() if number in kept}
+        for number, pickled in kept.items():
+            if pickled is not None and number not in self._kept:
+                self._kept[number] = pickle.loads(pickled.data)
+        expansion, changes, work = message.work(self._kept.__getitem__)
+        rows = self._rows.viewed(expansion.value) if expansion else self._rows
+        with Passes(rows, self._plan.resources) as passes:
+            for change in changes:
+                passes = passes.viewed(change)
+            yield rows, passes, work
+
+    def _reply(self, worker: str, results: list[Any]) -> Reply:
+        assert self._rows is not None
+        found, workers = self._rows.found, {self._plan.spans[0].start: worker}
         return Reply(results, workers, found.n_dropped, found.missing.copy(), found.any_weight)
+
+
+def _results(rows: _OwnRows, passes: Passes, jobs: Sequence[MapReduceJob | ShardJob]) -> list[Any]:
+    works = [job.start(rows.n_rows, rows.position) if isinstance(job, ShardJob) else job for job in jobs]
+    summed = [work for work in works if isinstance(work, MapReduceJob)]
+    sums = iter(passes.run(summed) if summed else ())
+    if windowed := [work for work in works if isinstance(work, WindowJob)]:
+        passes.run_windows(windowed)
+    results = [next(sums) if isinstance(work, MapReduceJob) else None for work in works]
+    done = zip(jobs, results, strict=True)
+    return [job.finish(each) if isinstance(job, ShardJob) else each for job, each in done]
 
 
 def merged(jobs: Sequence[MapReduceJob | ShardJob], replies: Sequence[Reply]) -> Reply:
@@ -165,16 +171,7 @@ def merged(jobs: Sequence[MapReduceJob | ShardJob], replies: Sequence[Reply]) ->
     )
 
 
-def merged_on_worker(message: Array, *replies: Reply) -> Reply:
+def merged_on_worker(message: Message, *replies: Reply) -> Reply:
     """Merging needs nothing that is kept. The replies belong to Dask, which may use them again."""
-    *_, jobs = _Unpickler(message, {}).load()
+    *_, jobs = message.work(lambda _: None)
     return merged(jobs, copy.deepcopy(replies))
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, message: Array, kept: dict[int, Any]):
-        super().__init__(io.BytesIO(message.data))
-        self._kept = kept
-
-    def persistent_load(self, number: int) -> Any:
-        return self._kept.get(number)
