@@ -6,8 +6,12 @@ import numpy as np
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
-from .rows cimport Block, Rows, index, real, stream_ahead, weight_at
+from .interleaved cimport LOOK_AHEAD
+from .rows cimport Block, Rows, index, real, stream_ahead, stream_row, weight_at
 from .vector cimport exclusive, larger, multiversioned, prefetch
+
+cdef enum:
+    FAR_VALUES = 64
 
 
 cdef inline void dense_moments(const real* values, const Block* block, const double* origin,
@@ -63,26 +67,44 @@ def add_dense_moments(Rows rows, double[:, ::1] sums, double[::1] reach):
 
 cdef inline double sparse_moments(const real* values, const index* indices, const Block* block, double* sums,
                                   double* reach) noexcept nogil:
-    cdef Py_ssize_t i, k, last = block.indptr[block.n_rows] - 1
-    cdef double weight, value, witness = 0
+    """It lists the far values and deals with them later, as branches on a column's sums would often miss."""
+    cdef Py_ssize_t i, k, stop, ahead, n_far = 0, total = block.indptr[block.n_rows]
+    cdef double weight, value, origin, present, squares, witness = 0
     cdef double[2] origins
+    cdef Py_ssize_t[FAR_VALUES] far
     cdef double* column
     for i in range(block.n_rows):
-        weight = weight_at(block, i)
-        for k in range(block.indptr[i], block.indptr[i + 1]):
-            prefetch(sums + 4 * <Py_ssize_t> indices[min(k + 96, last)])
+        weight, stop = weight_at(block, i), block.indptr[i + 1]
+        ahead = min(LOOK_AHEAD, total - stop)
+        stream_row(block, values, sizeof(real), i)
+        stream_row(block, indices, sizeof(index), i)
+        for k in range(block.indptr[i], stop):
+            prefetch(sums + 4 * <Py_ssize_t> indices[k + ahead])
             value, column = values[k], sums + 4 * <Py_ssize_t> indices[k]
             witness += value * value
-            if value != 0:
-                origins[0], origins[1] = column[0], value  # a branch on the first value would often miss
-                column[0] = origins[column[1] == 0]
-                value -= column[0]
-                if reach and value * value * column[1] > 25 * column[3] and weight > 0:
-                    reach[indices[k]] = larger(reach[indices[k]], fabs(value))
-                column[1] += weight
-                column[2] += weight * value
-                column[3] += weight * value * value
+            if value != 0 and weight > 0:
+                present, squares = column[1], column[3]
+                origins[0], origins[1] = column[0], value
+                origin = origins[present == 0]
+                value -= origin
+                column[0], column[1] = origin, present + weight
+                column[2], column[3] = column[2] + weight * value, squares + weight * value * value
+                if reach:
+                    far[n_far] = k
+                    n_far += value * value * present > 25 * squares
+                    if n_far == FAR_VALUES:
+                        n_far = extend_reach(values, indices, far, n_far, sums, reach)
+    extend_reach(values, indices, far, n_far, sums, reach)
     return witness
+
+
+cdef inline Py_ssize_t extend_reach(const real* values, const index* indices, const Py_ssize_t* far,
+                                    Py_ssize_t count, const double* sums, double* reach) noexcept nogil:
+    cdef Py_ssize_t j, k
+    for k in range(count):
+        j = indices[far[k]]
+        reach[j] = larger(reach[j], fabs(values[far[k]] - sums[4 * j]))
+    return 0
 
 
 cdef inline double sparse_moments_as(const real* values, const Block* block, double* sums,
@@ -92,20 +114,24 @@ cdef inline double sparse_moments_as(const real* values, const Block* block, dou
     return sparse_moments(values, <const int64_t*> block.indices, block, sums, reach)
 
 
+cdef multiversioned any_sparse_moments(const Block* block, double* sums, double* reach,
+                                       double* witness) noexcept nogil:
+    if block.value_size == 4:
+        witness[0] = sparse_moments_as(<const float*> block.values, block, sums, reach)
+    else:
+        witness[0] = sparse_moments_as(<const double*> block.values, block, sums, reach)
+
+
 def add_sparse_moments(Rows rows, double[:, ::1] sums, double[::1] reach):
     """The same four numbers in a row of `sums` for each column, over its non-zeros alone.
 
     A column's first value becomes its origin. Returns a sum that is finite if all values are. Only
     values beyond five deviations so far raise `reach`, which saves a cache miss for each of the others.
     """
-    cdef const Block* block = &rows.whole
     cdef double* furthest = NULL if reach is None else &reach[0]
     cdef double witness
     with nogil:
-        if block.value_size == 4:
-            witness = sparse_moments_as(<const float*> block.values, block, &sums[0, 0], furthest)
-        else:
-            witness = sparse_moments_as(<const double*> block.values, block, &sums[0, 0], furthest)
+        any_sparse_moments(&rows.whole, &sums[0, 0], furthest, &witness)
     return witness
 
 

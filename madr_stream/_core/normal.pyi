@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -7,5 +8,9 @@ from .rows import Rows
 def load(
     table: NDArray[Any], vectors: NDArray[Any], multiplier: NDArray[Any], mean: NDArray[Any]
 ) -> tuple[float, float]: ...
-def add_products(rows: Rows, table: NDArray[Any], first_intercept: float, second_intercept: float) -> None: ...
-def unload(table: NDArray[Any], multiplier: NDArray[Any], out: NDArray[Any]) -> None: ...
+def add_products(
+    rows: Rows, table: NDArray[Any], first_intercept: float, second_intercept: float
+) -> None: ...
+def unload(
+    tables: Sequence[NDArray[Any]], multiplier: NDArray[Any], out: NDArray[Any], first: int, stop: int
+) -> None: ...

@@ -5,6 +5,8 @@ A table has both vectors' entries and both sums for a column in one cache line. 
 products are known, so each non-zero misses the cache once, where `evaluation.pyx` misses it twice.
 """
 
+import numpy as np
+
 from libc.stdint cimport int32_t, int64_t
 
 from .interleaved cimport CACHED_TABLE_BYTES, LOOK_AHEAD
@@ -82,7 +84,7 @@ cdef multiversioned add_any_rows(const Block* block, pair* table, const pair* in
 
 def load(double[:, ::1] table, const double[:, ::1] vectors, const double[::1] multiplier,
          const double[::1] mean):
-    """Start a table for v = multiplier * vectors. Returns the intercepts -c that centre the rows on `mean`."""
+    """Start a table for v = multiplier * vectors. Returns -c, which centres the rows on `mean`."""
     cdef Py_ssize_t j
     cdef double first, second, first_offset = 0, second_offset = 0
     with nogil:
@@ -100,9 +102,15 @@ def add_products(Rows rows, double[:, ::1] table, double first_intercept, double
         add_any_rows(&rows.whole, <pair*> &table[0, 0], <const pair*> intercepts)
 
 
-def unload(const double[:, ::1] table, const double[::1] multiplier, double[:, ::1] out):
-    """Write multiplier * sums."""
-    cdef Py_ssize_t j
+def unload(tables, const double[::1] multiplier, double[:, ::1] out, Py_ssize_t first, Py_ssize_t stop):
+    """Write multiplier * the total of the tables' sums, for a range of the columns."""
+    cdef const size_t[::1] addresses = np.array([each.ctypes.data for each in tables], np.uintp)
+    cdef Py_ssize_t j, t
+    cdef pair total
     with nogil:
-        for j in range(table.shape[0]):
-            out[0, j], out[1, j] = multiplier[j] * table[j, 2], multiplier[j] * table[j, 3]
+        for j in range(first, stop):
+            clear(&total)
+            for t in range(addresses.shape[0]):
+                add(&total, <const pair*> addresses[t] + 2 * j + 1)
+            out[0, j] = multiplier[j] * (<double*> &total)[0]
+            out[1, j] = multiplier[j] * (<double*> &total)[1]

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..data.chunk import Array, Chunk
 from ..features.mapping import FeatureMap
 from ..features.moments import Moments
+from ..features.scaling import Scaling
 from ..passes.jobs import Broadcast, MapReduceJob, scramble
 from ..passes.local import Passes
 
@@ -36,6 +38,12 @@ class RowKeys(Broadcast):
     table: Array | None = None  # every row's key, for chunks that hold other values of the same rows
     order: Sequence[int] | None = None  # in which the columns draw their factors, if not as they stand
     near: bool = False  # whether the table's keys are those of groups of near-copies
+    scaling: Scaling | None = None  # that of `scale="auto"`, if it is at hand
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a cluster, whose shards only look up or compute keys."""
+        names = "target", "seed", "table", "near", "_projection", "_common"
+        return {name: getattr(self, name) for name in names}
 
     def __call__(self, chunk: Chunk) -> Array:
         if chunk.keys is not None:
@@ -93,7 +101,7 @@ class RowKeys(Broadcast):
     @cached_property
     def _projection(self) -> tuple[FeatureMap, Array, float, float]:
         features = FeatureMap.of(self.columns)
-        scaling = features.scaling("auto", self.columns, self.target)
+        scaling = self.scaling or features.scaling("auto", self.columns, self.target)
         coef, varying = scaling.multiplier.copy(), np.flatnonzero(scaling.multiplier)
         if self.order is not None:
             varying = np.compress(coef[self.order] != 0, self.order)

@@ -118,18 +118,24 @@ def _distrust_rare_units(precision: Array, columns: Moments) -> None:
     """
     counts, sparse = columns.counts, (precision > 0) & (columns.present < columns.weight / 2)
     informative = sparse & (counts > 1.5)
-    rare, evidence = np.flatnonzero(sparse & (counts < 50)), np.flatnonzero(informative)
-    if not (len(rare) and len(evidence)):
+    if not len(evidence := np.flatnonzero(informative)):
         return
-    count, total = counts[evidence], columns.mean[evidence] * columns.weight
-    squares = columns.scatter[evidence] + total * columns.mean[evidence]
+    count, mean = counts[evidence], columns.mean[evidence]
+    total = mean * columns.weight
+    squares = columns.scatter[evidence] + total * mean
     # The mean product of two of a column's values over their mean square: 1 for indicators, about 0.9 for
     # tf-idf, 0.7 for values spread evenly from zero, and 0 for values of either sign.
     likeness = (total**2 / squares * count / columns.present[evidence] - 1) / (count - 1)
     # Columns of one kind tend to stand together.
-    sums, places = np.append(0, np.cumsum(likeness)), np.arange(len(evidence) + 1)
-    first, last = np.maximum(places - NEIGHBOURS, 0), np.minimum(places + NEIGHBOURS, len(evidence))
-    distrust = np.clip((ALIKE - (sums[last] - sums[first]) / (last - first)) / (ALIKE - UNLIKE), 0, 1)
-    if distrust.any():
-        distrust = distrust[np.cumsum(informative, dtype=np.int32)[rare] - informative[rare]]
+    near = _window_sums(np.cumsum(likeness)) / _window_sums(np.arange(1.0, len(likeness) + 1))
+    if near.min() < ALIKE:
+        rare = np.flatnonzero(sparse & (counts < 50))
+        near = near[np.cumsum(informative, dtype=np.int32)[rare] - informative[rare]]
+        distrust = np.clip((ALIKE - near) / (ALIKE - UNLIKE), 0, 1)
         precision[rare] *= np.exp(np.log(LEAST_TRUST) * distrust / np.maximum(counts[rare], 1) ** 2)
+
+
+def _window_sums(running: Array) -> Array:
+    """From running sums of some terms, the sum of those near each place before, between and after them."""
+    padded = np.concatenate([np.zeros(NEIGHBOURS + 1), running, np.full(NEIGHBOURS, running[-1])])
+    return padded[2 * NEIGHBOURS :] - padded[: -2 * NEIGHBOURS]

@@ -49,12 +49,11 @@ class DataStatistics:
         """The sample, and then the tails."""
         return self.sample + self.tails if self.tails else self.sample
 
-    def keys(self, seed: int) -> RowKeys:
+    def keys(self, seed: int, scaling: Scaling | None = None) -> RowKeys:
         """Of several targets, only the first is compared."""
         (columns, target), rows = self.moments[0], self.sample.rows.with_targets([0])
-        return RowKeys(
-            columns, target.take([0]), rows, seed, self.groups, self.order, self.groups is not None
-        )
+        near = self.groups is not None
+        return RowKeys(columns, target.take([0]), rows, seed, self.groups, self.order, near, scaling)
 
     def without_twins(self) -> Chunk:
         """The first selection's sample, with each group's weight on one of its near-copies."""

@@ -105,7 +105,10 @@ def prepare_linear(
 ) -> Prepared:
     scalings = [features.scaling(settings.scale, *moments) for moments in statistics.moments]
     columns = [moments[0] for moments in statistics.moments]
-    return _with_designs(passes, features, statistics, statistics.sample, scalings, columns, settings)
+    prepared = _with_designs(passes, features, statistics, statistics.sample, scalings, columns, settings)
+    if settings.scale != "auto" or passes.shape.n_targets > 1:
+        return prepared
+    return replace(prepared, keys=cache(partial(statistics.keys, settings.seed, scalings[0])))
 
 
 def make_design(

@@ -1,7 +1,9 @@
 """The centred Gram matrix of all rows times a few vectors, in one pass and without forming it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from itertools import pairwise
 from operator import iadd
 from typing import Any
 
@@ -13,6 +15,7 @@ from ..passes.jobs import Broadcast, MapReduceJob, selected
 from ..passes.local import Passes
 from ..plan import costs
 from ..system.aligned import aligned_empty
+from ..system.threads import in_parallel
 from .design import Design
 from .evaluation import Evaluation, Query
 
@@ -60,7 +63,6 @@ class _Columns(Broadcast):
 @dataclass
 class _Lane:
     table: Array
-    products: Array
     intercepts: tuple[float, float] | None = None  # until the lane's own thread loads the table
 
 
@@ -69,14 +71,14 @@ class _PairJob(MapReduceJob):
 
     def __init__(self, columns: _Columns, vectors: Array):
         self._columns, self._vectors = columns, vectors
-        self.row_cost, self.lane_bytes = columns.row_cost, 3.0 * vectors.nbytes
+        self.row_cost, self.lane_bytes = columns.row_cost, 2.0 * vectors.nbytes
 
     def start(self) -> _Lane:
         try:
             table = self._columns.spare_tables.pop()
         except IndexError:
             table = aligned_empty((len(self._columns.mean), 4))
-        return _Lane(table, np.empty_like(self._vectors))
+        return _Lane(table)
 
     def add(self, sums: _Lane, chunk: Chunk) -> None:
         columns = self._columns
@@ -84,10 +86,13 @@ class _PairJob(MapReduceJob):
         rows = columns.features.rows(selected(chunk, columns.selection).as_sparse())
         add_products(rows, sums.table, *sums.intercepts)
 
-    def finish(self, sums: _Lane) -> Array:
-        unload(sums.table, self._columns.multiplier, sums.products)
-        self._columns.spare_tables.append(sums.table)
-        return sums.products
-
-    def merge(self, results: Any) -> Array:
-        return reduce(iadd, results)
+    def merge(self, results: Sequence[Any]) -> Array:
+        """The lanes' tables, by as many threads; or else the shards' products."""
+        if not isinstance(results[0], _Lane):
+            return reduce(iadd, results)
+        tables, products = [lane.table for lane in results], np.empty_like(self._vectors)
+        cuts = np.linspace(0, products.shape[1], len(tables) + 1, dtype=int)
+        write = partial(unload, tables, self._columns.multiplier, products)
+        in_parallel([partial(write, *strip) for strip in pairwise(cuts)], len(tables))
+        self._columns.spare_tables += tables
+        return products

@@ -53,7 +53,7 @@ os.register_at_fork(after_in_child=lambda: vars(_caller).clear())
 
 def _helpers(count: int) -> ThreadPoolExecutor:
     """The calling thread's pool. It is kept, since starting a thread can cost more than a prediction."""
-    if getattr(_caller, "count", 0) != count:
+    if getattr(_caller, "count", 0) < count:
         _caller.count, _caller.helpers = count, ThreadPoolExecutor(count, thread_name_prefix="madr-stream")
     return _caller.helpers
 

@@ -210,7 +210,9 @@ class ClusterDataset(Dataset):
         return submit(self.client, home(tree), merged_on_worker, message, *parts)
 
     def _on(self, first: int, method: Callable[..., Reply], *arguments: Any) -> Future:
-        return submit(self.client, self._workers[first], partial(_here, method), self._shards[first], *arguments)
+        return submit(
+            self.client, self._workers[first], partial(_here, method), self._shards[first], *arguments
+        )
 
 
 def _here(method: Callable[..., Reply], shard: Shard, *arguments: Any) -> Reply:

@@ -11,6 +11,7 @@ import numpy as np
 from ..jobs import Broadcast
 
 LARGEST_COPIED = 1 << 16  # bytes; a larger array goes beside the pickle, as it lies in memory
+ALIGNMENT = 8  # that compiled loops assume, and a network buffer may lack
 
 
 class Message:
@@ -30,8 +31,12 @@ class Message:
         self.nbytes = len(self._pickled) + sum(array.nbytes for array in arrays)
 
     def work(self, kept: Callable[[int], Any]) -> Any:
-        """A copy of its own for each caller."""
-        return _Unpickler(io.BytesIO(self._pickled), kept, [each.copy() for each in self._arrays]).load()
+        """Its large arrays may be shared, as they are among threads."""
+        arrays = [
+            each if each.flags.writeable and not each.ctypes.data % ALIGNMENT else each.copy()
+            for each in self._arrays
+        ]
+        return _Unpickler(io.BytesIO(self._pickled), kept, arrays).load()
 
 
 class _Pickler(cloudpickle.Pickler):

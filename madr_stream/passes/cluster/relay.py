@@ -1,4 +1,4 @@
-"""Short rounds, as calls from worker to worker. A round of Dask's tasks costs 15 ms or more, and this about 2.
+"""Short rounds, as calls from worker to worker, which save the 15 ms or more that a round of tasks costs.
 
 It has no recovery of its own. If a call fails or is slow, the same round is run as tasks, and a shard that
 has already answered it gives the same reply again.

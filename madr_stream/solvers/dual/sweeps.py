@@ -213,8 +213,12 @@ class ShardSweeper(Sweeper, WindowJob):
         return [partial(job._sweep_window, window, threads / len(jobs), threads) for job in jobs]
 
     def end(self, coefs: Array) -> Share:
-        moved = (self.coefs - coefs) / self._sharers
-        self._share += Share(moved, self._done[:-1])
+        total = np.empty_like(coefs)  # a new one, as the last may still be on its way
+        for own, coef, before, after in zip(self.coefs, coefs, self._share.coefs, total, strict=True):
+            own -= coef
+            own /= self._sharers
+            np.add(before, own, out=after)
+        self._share = Share(total, self._share.sums + self._done[:-1])
         self._sweeps += 1
         return replace(self._share, slack=self._done[-1])
 
