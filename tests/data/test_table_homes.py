@@ -123,6 +123,8 @@ def test_an_array_is_paired_only_with_a_query_that_keeps_its_order():
     lazy, relation, y = pl.from_arrow(table).lazy(), duckdb.from_arrow(table), table["y"].to_numpy()
     kept = [lazy.filter(pl.col("k") >= 0), relation.filter("k >= 0")]
     kept += [lazy.unique("y", maintain_order=True), lazy.sort("y", maintain_order=True)]
+    kept += [lazy.select(pl.all().sort_by("y", maintain_order=True))]
+    kept += [lazy.with_columns(pl.col("k").sort_by("y").cum_sum().over("k"))]
     for query in kept:
         with open_dataset(query, features="JOIN", target=y) as dataset:
             assert next(dataset.chunks()).values[:, 0].tolist() == (y / 2).tolist()
@@ -130,6 +132,10 @@ def test_an_array_is_paired_only_with_a_query_that_keeps_its_order():
     others += [
         lazy.select(pl.struct(pl.all()).shuffle()).unnest("JOIN"),
         lazy.select(pl.struct(pl.all()).sample(fraction=1.0, shuffle=True)).unnest("JOIN"),
+        lazy.select(pl.all().sort_by("k")),
+        lazy.with_columns(pl.all().sort_by("k")),
+        lazy.select(pl.all().top_k_by("k", 50)),
+        lazy.select(pl.struct(pl.all()).unique()).unnest("JOIN"),
         relation.filter("random() < 0.999"),
         relation.order("k"),
         relation.distinct(),

@@ -12,7 +12,8 @@ _DASK = re.compile(r"(disk|task|simple-?|p2p)shuffle-|shuffle-(collect|p2p)-|(ha
 # since the plan does not show its seed.
 _POLARS = re.compile(
     r"(?m)^ *((?!ASOF)\w+ JOIN:|\w+\[maintain_order: false|SORT BY (?!.*maintain_order: true))"
-    r"|\)\.(shuffle|sample)\("
+    r"|\)\.(shuffle|sample)\(|sort_option=[^}]*maintain_order: false(?!.*\.over\()"
+    r"|^ *SELECT .*\)\.(unique|top_k|top_k_by|value_counts|arg_sort)\("
 )
 _DUCKDB = re.compile(
     r"│ +(\w+_(JOIN|GROUP_BY|SAMPLE)|CROSS_PRODUCT|ORDER_BY|TOP_N|WINDOW) +[│├]"  # version 1
