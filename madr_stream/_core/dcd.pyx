@@ -14,7 +14,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 
 import numpy as np
 
-from .registers cimport add_multiple, add_product, clear, narrow, set_multiple
+from .registers cimport add as add_lanes, add_multiple, add_product, clear, narrow, set_multiple
 from .rows cimport Block, Rows, Window, column_at, index, real, sparse_dot, value_at
 from .vector cimport clip, exclusive, larger, multiversioned, prefetch, prefetch_bytes, smaller, stay_scalar
 
@@ -28,7 +28,8 @@ cdef enum:
     VALUES_AHEAD = 256  # fetched early, in 3 to 16 rows
     LANES = 4  # the most fits in a bundle
     CACHED_COLUMNS = 65536  # with more, fetching a coming row's columns pays
-    UNFETCHED = 4  # if it is longer than the row at hand, so many are not worth a loop of their own
+    ROWS_AHEAD = 3  # the same in a bundle, whose table does not fit the caches
+    UNFETCHED = 4  # if that row is longer than the one at hand, so many are not worth a loop of their own
 
 BUNDLE_SIZE = LANES
 
@@ -233,9 +234,30 @@ cdef inline void look_ahead(const State* state, const int64_t* starts, int64_t n
         prefetch_bytes(block.indices + first * block.index_size, length * block.index_size + 32)
 
 
+cdef inline const index* coming_columns(const index* own, Py_ssize_t count, const Block* blocks,
+                                        int64_t entry, Py_ssize_t* length) noexcept nogil:
+    """A coming row's columns and their number. At least `count` can be read: if not, these are `own`."""
+    cdef const Block* block = &blocks[entry >> ROW_BITS]
+    cdef Py_ssize_t row = <int32_t> entry
+    if block.index_size != sizeof(index) or block.indptr[row] + count > block.indptr[block.n_rows]:
+        length[0] = count
+        return own
+    length[0] = block.indptr[row + 1] - block.indptr[row]
+    return <const index*> block.indices + block.indptr[row]
+
+
+cdef inline void fetch_column(const State* state, Py_ssize_t j, bint with_mean) noexcept nogil:
+    prefetch(state.coef + j)
+    prefetch(state.inverse + j)
+    if with_mean:
+        prefetch(state.mean + j)
+
+
 cdef inline double dot_and_fetch(const real* values, const index* indices, Py_ssize_t count,
-                                 const index* coming, const State* state, bint with_mean) noexcept nogil:
-    cdef Py_ssize_t j, k, group
+                                 const State* state, int64_t entry, bint with_mean) noexcept nogil:
+    """A sparse row's product. Meanwhile it fetches a coming row's columns, one for each of its own."""
+    cdef Py_ssize_t j, k, group, length
+    cdef const index* coming = coming_columns(indices, count, state.blocks, entry, &length)
     cdef double[4] sums = [0, 0, 0, 0]
     for group in range(count >> 2):
         for j in range(4):
@@ -247,56 +269,30 @@ cdef inline double dot_and_fetch(const real* values, const index* indices, Py_ss
         sums[0] += values[k] * state.coef[indices[k]]
         fetch_column(state, coming[k], with_mean)
         stay_scalar()
+    for k in range(count, length if length > count + UNFETCHED else 0):
+        fetch_column(state, coming[k], with_mean)
+        stay_scalar()
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
-cdef inline void fetch_column(const State* state, Py_ssize_t j, bint with_mean) noexcept nogil:
-    prefetch(state.coef + j)
-    prefetch(state.inverse + j)
-    if with_mean:
-        prefetch(state.mean + j)
-
-
-cdef inline double wide_dot_as(const real* values, const index* indices, const State* state,
-                               const Block* block, Py_ssize_t row, const Block* coming,
-                               Py_ssize_t coming_row, bint with_mean) noexcept nogil:
-    """A sparse row's product. Meanwhile it fetches the coming row's columns, one for each of its own."""
-    cdef Py_ssize_t k, first = block.indptr[row], count = block.indptr[row + 1] - first
-    cdef Py_ssize_t ahead = coming.indptr[coming_row]
-    cdef const index* columns = indices + first
-    if coming.index_size == sizeof(index) and ahead + count <= coming.indptr[coming.n_rows]:
-        columns = <const index*> coming.indices + ahead
-        for k in range(count + UNFETCHED, coming.indptr[coming_row + 1] - ahead):
-            fetch_column(state, columns[k], with_mean)
-            stay_scalar()
-    if with_mean:
-        return dot_and_fetch(values + first, indices + first, count, columns, state, True)
-    return dot_and_fetch(values + first, indices + first, count, columns, state, False)
-
-
-cdef inline double wide_dot_of(const real* values, const State* state, const Block* block, Py_ssize_t row,
-                               const Block* coming, Py_ssize_t coming_row, bint with_mean) noexcept nogil:
+cdef inline double wide_dot(const real* values, const State* state, const Block* block, Py_ssize_t row,
+                            int64_t entry, bint with_mean) noexcept nogil:
+    cdef Py_ssize_t first = block.indptr[row], count = block.indptr[row + 1] - first
     if block.index_size == 4:
-        return wide_dot_as(values, <const int32_t*> block.indices, state, block, row, coming, coming_row,
-                           with_mean)
-    return wide_dot_as(values, <const int64_t*> block.indices, state, block, row, coming, coming_row,
-                       with_mean)
+        return dot_and_fetch(values + first, <const int32_t*> block.indices + first, count, state, entry,
+                             with_mean)
+    return dot_and_fetch(values + first, <const int64_t*> block.indices + first, count, state, entry,
+                         with_mean)
 
 
-cdef inline double next_product(const State* state, const Block* block, Py_ssize_t row, Record* record,
-                                int64_t entry) noexcept nogil:
-    """`centred_product`, where `entry` is the row after."""
-    cdef const Block* coming = &state.blocks[entry >> ROW_BITS]
-    cdef bint unmeasured = record.norm < 0
+cdef inline double product_before(const State* state, const Block* block, Py_ssize_t row, Record* record,
+                                  int64_t entry, bint unmeasured) noexcept nogil:
+    """`centred_product` of a row of many sparse columns, where `entry` is the next row."""
     cdef double product
-    if not (block.indptr and coming.indptr and block.n_columns > CACHED_COLUMNS):
-        return centred_product(state, block, row, record)
     if block.value_size == 4:
-        product = wide_dot_of(<const float*> block.values, state, block, row, coming, <int32_t> entry,
-                              unmeasured)
+        product = wide_dot(<const float*> block.values, state, block, row, entry, unmeasured)
     else:
-        product = wide_dot_of(<const double*> block.values, state, block, row, coming, <int32_t> entry,
-                              unmeasured)
+        product = wide_dot(<const double*> block.values, state, block, row, entry, unmeasured)
     if unmeasured:
         measure_row(state, block, row, record)
     return less_mean(state, record, product)
@@ -378,6 +374,8 @@ cdef multiversioned visit(Walk* single, const int64_t* starts, int64_t* order,
     cdef Py_ssize_t position, chunk, row, count = active[0], kept = 0
     cdef Py_ssize_t length = usual_length(walk.f.blocks), ahead = min(max(VALUES_AHEAD // length, 3), 16)
     cdef double step
+    cdef const Block* block
+    cdef int64_t coming
     cdef Record *record
     cdef bint stays
     for position in range(count):
@@ -387,10 +385,16 @@ cdef multiversioned visit(Walk* single, const int64_t* starts, int64_t* order,
         record, stays = &walk.f.records[starts[chunk] + row], False
         if record.weight == 0:
             continue
-        step = next_product(&walk.f, &walk.f.blocks[chunk], row, record, order[min(position + 1, count - 1)])
+        block, coming = &walk.f.blocks[chunk], order[min(position + 1, count - 1)]
+        if not block.indptr or block.n_columns <= CACHED_COLUMNS:
+            step = centred_product(&walk.f, block, row, record)
+        elif record.norm < 0:
+            step = product_before(&walk.f, block, row, record, coming, True)
+        else:
+            step = product_before(&walk.f, block, row, record, coming, False)
         step = step_row(&walk, starts, chunk, row, record, step, &stays)
         if walk.curvature > 0 or step != 0:
-            add(&walk.f, &walk.f.blocks[chunk], row, record, step)
+            add(&walk.f, block, row, record, step)
         order[kept], order[position] = order[position], order[kept]
         kept += stays
     single[0], active[0] = walk, kept
@@ -416,22 +420,34 @@ cdef inline void measure_lanes(const Walk* walks, Py_ssize_t n_walks, const narr
                  (<double*> &overlaps)[lane])
 
 
-cdef inline void multiply_lanes(const real* values, const index* indices, Py_ssize_t first, Py_ssize_t stop,
-                                const narrow* table, const Block* coming, Py_ssize_t coming_row,
-                                const double* mean, narrow* products) noexcept nogil:
-    """Meanwhile it fetches a coming row's lines of the table, and of `mean` if that is given."""
-    cdef Py_ssize_t j, k, ahead = coming.indptr[coming_row], end = coming.indptr[coming_row + 1]
-    cdef narrow sums
-    clear(&sums)
-    for k in range(max(stop - first, end - ahead)):
-        if ahead + k < end:
-            j = column_at(coming, ahead + k)
-            prefetch(table + 2 * j)
-            if mean:
-                prefetch(mean + j)
-        if first + k < stop:
-            add_multiple(&sums, <double> values[first + k], table + 2 * <Py_ssize_t> indices[first + k])
-    products[0] = sums
+cdef inline void fetch_line(const narrow* table, const double* mean, Py_ssize_t j) noexcept nogil:
+    prefetch(table + 2 * j)
+    if mean:
+        prefetch(mean + j)
+
+
+cdef inline void multiply_lanes(const real* values, const index* indices, Py_ssize_t count,
+                                const narrow* table, const Block* blocks, int64_t entry, const double* mean,
+                                narrow* products) noexcept nogil:
+    """As `dot_and_fetch`. It fetches from `mean` too, if that is given."""
+    cdef Py_ssize_t j, k, group, length
+    cdef const index* coming = coming_columns(indices, count, blocks, entry, &length)
+    cdef narrow[2] sums
+    clear(&sums[0])
+    clear(&sums[1])
+    for group in range(count >> 2):
+        for j in range(4):
+            k = 4 * group + j
+            add_multiple(&sums[j & 1], <double> values[k], table + 2 * <Py_ssize_t> indices[k])
+            fetch_line(table, mean, coming[k])
+    for k in range(count & ~3, count):
+        add_multiple(&sums[0], <double> values[k], table + 2 * <Py_ssize_t> indices[k])
+        fetch_line(table, mean, coming[k])
+    for k in range(count, length if length > count + UNFETCHED else 0):
+        fetch_line(table, mean, coming[k])
+        stay_scalar()
+    add_lanes(&sums[0], &sums[1])
+    products[0] = sums[0]
 
 
 cdef inline bint visit_lanes(const real* values, const index* indices, Walk* walks, Py_ssize_t n_walks,
@@ -440,7 +456,7 @@ cdef inline bint visit_lanes(const real* values, const index* indices, Walk* wal
     """One row for all the fits of a bundle. Returns whether it stays active in any."""
     cdef Py_ssize_t k, lane, chunk = entry >> ROW_BITS, row = <int32_t> entry, place = starts[chunk] + row
     cdef const Block* block = &walks.f.blocks[chunk]
-    cdef Py_ssize_t first = block.indptr[row], stop = block.indptr[row + 1]
+    cdef Py_ssize_t first = block.indptr[row], count = block.indptr[row + 1] - first
     cdef narrow products, steps, weighed
     cdef narrow* line
     cdef Record* record
@@ -448,17 +464,19 @@ cdef inline bint visit_lanes(const real* values, const index* indices, Walk* wal
     cdef bint stays = False, unmeasured = False
     for lane in range(n_walks):
         unmeasured |= walks[lane].f.records[place].norm < 0
-    multiply_lanes(values, indices, first, stop, table, &walks.f.blocks[coming >> ROW_BITS], <int32_t> coming,
-                   walks.f.mean if unmeasured else NULL, &products)
+    values, indices = values + first, indices + first
     if unmeasured:
+        multiply_lanes(values, indices, count, table, walks.f.blocks, coming, walks.f.mean, &products)
         measure_lanes(walks, n_walks, table, block, row, place)
+    else:
+        multiply_lanes(values, indices, count, table, walks.f.blocks, coming, NULL, &products)
     clear(&steps)
     for lane in range(n_walks):
         record = &walks[lane].f.records[place]
         step = less_mean(&walks[lane].f, record, (<double*> &products)[lane])
         step = (<double*> &steps)[lane] = step_row(&walks[lane], starts, chunk, row, record, step, &stays)
         move_mean(&walks[lane].f, record, step)
-    for k in range(first, stop):
+    for k in range(count):
         line = table + 2 * <Py_ssize_t> indices[k]
         set_multiple(&weighed, <double> values[k], &steps)
         add_product(line, &weighed, line + 1)
@@ -474,35 +492,27 @@ cdef inline bint visit_lanes_as(const real* values, const Block* block, Walk* wa
     return visit_lanes(values, <const int64_t*> block.indices, walks, n_walks, table, starts, entry, coming)
 
 
-cdef inline bint has_weight(const State* state, const int64_t* starts, int64_t entry) noexcept nogil:
-    return state.records[starts[entry >> ROW_BITS] + <int32_t> entry].weight != 0
-
-
 cdef multiversioned visit_bundle(Walk* walks, Py_ssize_t n_walks, narrow* table, const int64_t* starts,
                                  int64_t* order, Py_ssize_t* active) noexcept nogil:
-    """One sweep of several fits, whose rows are CSR and have the same weights."""
-    cdef Py_ssize_t position, lane, coming, last = active[0] - 1, kept = 0
-    cdef Py_ssize_t length = usual_length(walks.f.blocks), ahead = min(max(VALUES_AHEAD // length, 4), 16)
+    """One sweep of several fits, whose rows are CSR and have the same weights, all above zero."""
+    cdef Py_ssize_t position, lane, last = active[0] - 1, kept = 0
+    cdef Py_ssize_t length = usual_length(walks.f.blocks)
+    cdef Py_ssize_t ahead = ROWS_AHEAD + min(max(VALUES_AHEAD // length, 3), 16)
     cdef const Block* block
-    cdef int64_t entry, far
+    cdef int64_t entry, coming, far
     cdef bint stays
     for position in range(last + 1):
         entry, far = order[position], order[min(position + 2 * ahead, last)]
         look_ahead(&walks.f, starts, order[min(position + ahead, last)], far, length)
         for lane in range(1, n_walks):
             fetch_record(&walks[lane].f, starts, far)
-        if not has_weight(&walks.f, starts, entry):
-            continue
-        coming = min(position + 1, last)
-        while coming < min(position + ahead, last) and not has_weight(&walks.f, starts, order[coming]):
-            coming += 1
-        block = &walks.f.blocks[entry >> ROW_BITS]
+        block, coming = &walks.f.blocks[entry >> ROW_BITS], order[min(position + ROWS_AHEAD, last)]
         if block.value_size == 4:
             stays = visit_lanes_as(<const float*> block.values, block, walks, n_walks, table, starts, entry,
-                                   order[coming])
+                                   coming)
         else:
             stays = visit_lanes_as(<const double*> block.values, block, walks, n_walks, table, starts, entry,
-                                   order[coming])
+                                   coming)
         order[kept], order[position] = entry, order[kept]
         kept += stays
     active[0] = kept
@@ -517,6 +527,8 @@ cdef void copy_lanes(Walk* walks, Py_ssize_t n_walks, double* table, Py_ssize_t 
                 walks[lane].f.coef[j] = table[lane]
             else:
                 table[lane], table[LANES + lane] = walks[lane].f.coef[j], walks[lane].f.inverse[j]
+        for lane in range(LANES if back else n_walks, LANES):
+            table[lane] = table[LANES + lane] = 0
         table += 2 * LANES
 
 
@@ -535,14 +547,18 @@ def move_centres(double[::1] coef, double[:, ::1] centres, const double[::1] lag
             centres[0, j] = target
 
 
-def list_rows(Window window, int64_t[::1] order):
-    """Write the entry of each of the window's rows."""
+def list_rows(Window window, Descent weighed=None):
+    """The entries of the window's rows: only those with a weight in this fit, if one is given."""
     cdef Py_ssize_t chunk, row, position = 0
+    cdef const Record* records = NULL if weighed is None else weighed.function.state.records
+    entries = np.empty(sum([rows.n_rows for rows in window.chunks]), np.int64)
+    cdef int64_t[::1] order = entries
     with nogil:
         for chunk in range(window.n_chunks):
             for row in range(window.blocks[chunk].n_rows):
                 order[position] = (chunk << ROW_BITS) + row
-                position += 1
+                position += not records or records[window.starts[chunk] + row].weight != 0
+    return entries[:position]
 
 
 cdef class Descent:
@@ -578,7 +594,7 @@ def sweep(descents, Window window, Window width_window, int64_t[::1] order, doub
     """Sweep over the rows in `order`, then over those that stay active, within both limits.
 
     Later sweeps shrink at `shrink_factor` times the last violation. Returns SweepTotals for each descent.
-    The rows that the first left active are at the front of `order`. A bundle needs a `table` of zeros, with
+    The rows that the first left active are at the front of `order`. A bundle needs a `table` of scratch, with
     2 BUNDLE_SIZE for each column.
     """
     cdef Walk[LANES] walks

@@ -32,6 +32,7 @@ from madr_stream import (
 from madr_stream.cli import main
 from madr_stream.cluster import open_shards
 from madr_stream.passes.cluster import dataset as cluster_dataset
+from madr_stream.passes.cluster import relay
 from madr_stream.passes.cluster.opening import _deal
 from madr_stream.passes.cluster.versions import require_unchanged, versions
 from madr_stream.progress import Monitor
@@ -385,6 +386,7 @@ def test_replies_grow_no_faster_than_the_root_of_the_rows(client, tmp_path, monk
         return replies
 
     monkeypatch.setattr(cluster_dataset, "gather", counted)
+    monkeypatch.setattr(cluster_dataset, "LONGEST_UNSCHEDULED", 0)
     for n_rows in (25_000, 400_000):
         sizes.append(0)
         assert MADRRegressor(tol=1e-7).fit(shards(tmp_path, *tall(n_rows)), client=client).converged_
@@ -414,6 +416,31 @@ def test_without_dask(cli):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert json.loads(done.stdout.splitlines()[-1]) == [0, 1]
     assert "pip install 'dask[" in done.stderr
+
+
+def fitted_by(route, client, paths, monkeypatch):
+    """The coefficients, and for each round that was relayed, whether all shards replied."""
+    outcomes = []
+
+    def relayed(client, direct, *arguments):
+        replies = relay.relayed(client, direct and route != "by the scheduler", *arguments)
+        outcomes.append(replies is not None)
+        return None if route == "lost" else replies
+
+    monkeypatch.setattr(cluster_dataset, "relayed", relayed)
+    monkeypatch.setattr(cluster_dataset, "LONGEST_UNSCHEDULED", 0 if route == "tasks" else np.inf)
+    monkeypatch.setattr(relay, "PATIENCE", 1e-3 if route == "late" else 60)
+    return MADRRegressor(tol=1e-2).fit(paths, client=client).coef_, outcomes
+
+
+@pytest.mark.parametrize("route", ["direct", "by the scheduler", "lost", "late"])
+def test_the_model_is_the_same_however_its_rounds_travel(client, tmp_path, monkeypatch, route):
+    """A sweep changes its shard's duals, so a round whose reply is lost must not be made twice."""
+    paths = shards(tmp_path, *wide())
+    expected, none = fitted_by("tasks", client, paths, monkeypatch)
+    found, outcomes = fitted_by(route, client, paths, monkeypatch)
+    assert not none and len(outcomes) > 10 and all(outcomes) == (route != "late")
+    np.testing.assert_array_equal(found, expected)
 
 
 class Killer(Monitor):
@@ -457,7 +484,10 @@ def test_replies_merge_on_the_workers(client, tmp_path, monkeypatch):
     client.cluster.scale(3)
     client.wait_for_workers(3)
     check_fit(client, partial(MADRRegressor, kernel="rbf", n_components=20), shards(tmp_path, *tall()))
-    check_fit(client, partial(MADRRegressor, tol=1e-1), shards(tmp_path, *wide()))
+    check_fit(client, partial(MADRRegressor, tol=1e-1), paths := shards(tmp_path, *wide()))
+    found, outcomes = fitted_by("direct", client, paths, monkeypatch)
+    assert outcomes and all(outcomes)
+    np.testing.assert_array_equal(found, fitted_by("tasks", client, paths, monkeypatch)[0])
 
 
 @pytest.mark.parametrize("shape", [(600, 20), (600, 900)], ids=str)

@@ -12,7 +12,9 @@ from madr_stream.plan.planner import Stage
 from madr_stream.solvers.dual import team
 
 from .. import reference
+from ..passes.test_cluster import write
 from ..plan_helpers import fit_planned
+from .test_gram_products import ragged
 
 LOSSES = [
     {"C": 1, "lambda1": 0.5, "lambda2": 0.5},
@@ -83,6 +85,29 @@ def test_windows_of_a_file_share_their_sweeps(lanes):
     whole, windowed = (by_sweeps(X, y, C=1, n_jobs=2, memory=memory) for memory in ("1GB", "24MB"))
     assert len(lanes) > whole.n_passes_ + windowed.n_passes_ and windowed.converged_
     assert windowed.objective_ == pytest.approx(whole.objective_, rel=1e-4)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_empty_columns_and_the_chunks_layouts_change_nothing(threads, lanes, tmp_path):
+    """With so many columns, a sweep fetches those of a coming row, which may be in another chunk."""
+    (X, y), paths = ragged(600, 300), [tmp_path / f"{number}.h5" for number in range(3)]
+    wide = sp.csr_array((X.data, 250 * X.indices, X.indptr), (600, 75_000))
+    for path, rows, index in zip(paths, np.split(np.arange(600), 3), ("i4", "i8", "i4"), strict=True):
+        part = wide[rows]
+        part.indices = part.indices.astype(index)
+        write(path, part, y[rows])
+    found = by_sweeps(paths, None, C=0.1, scale="none", tol=1e-6, n_jobs=threads)
+    exact = MADRRegressor(C=0.1, scale="none", tol=1e-8).fit(X.toarray(), y)
+    assert found.converged_ and found.objective_ == pytest.approx(exact.objective_, rel=1e-6)
+
+
+def test_a_window_may_have_no_weight(lanes):
+    X, y = text(60_000, 5000, length=30)
+    weights = np.arange(60_000) < 100
+    found = by_sweeps(X, y, weights, C=1, scale="none", n_jobs=2, memory="24MB")
+    exact = MADRRegressor(C=1, scale="none", tol=1e-8).fit(X[:100], y[:100])
+    assert found.converged_ and found.n_passes_ < 30
+    assert found.objective_ == pytest.approx(exact.objective_, rel=1e-4)
 
 
 def test_a_shards_threads_share_its_sweeps(lanes):

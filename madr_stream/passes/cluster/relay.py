@@ -7,13 +7,13 @@ has already answered it gives the same reply again.
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from distributed import Client, Worker, get_worker
 from distributed.protocol import to_serialize
 
 from .messages import Message
-from .shard import Reply, merged_on_worker
+from .shard import Reply, Shard, merged_on_worker
 
 OPERATION = "madr_stream_round"
 PATIENCE = 2.0  # seconds
@@ -80,7 +80,8 @@ class _Request:
 async def _answer(worker: Worker, tree: Tree, arguments: tuple[Any, ...]) -> Reply:
     in_thread = partial(asyncio.get_running_loop().run_in_executor, worker.executors["default"])
     if isinstance(tree, Place):
-        return await in_thread(worker.data[tree.key].run_if_current, worker.address, *arguments)
+        shard = cast(Shard, worker.data[tree.key])
+        return await in_thread(shard.run_if_current, worker.address, *arguments)
 
     def call(address: str, **request: Any) -> Any:
         return getattr(worker.rpc(address), OPERATION)(**request)

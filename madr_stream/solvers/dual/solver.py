@@ -26,7 +26,17 @@ from ..problem import Problem, Tangent
 from ..start import EdgeProfile, first_guess
 from ..state import SolverState, Steps
 from .proximal import Part, PartState, ProximalWeights
-from .sweeps import SUMS, Seeding, ShardSeeding, ShardSweep, ShardSweeper, Share, Sweeper, sweep_window
+from .sweeps import (
+    SUMS,
+    Seeding,
+    ShardSeeding,
+    ShardSweep,
+    ShardSweeper,
+    Share,
+    Sweeper,
+    hand_over_tables,
+    sweep_window,
+)
 
 SWEEPS_BETWEEN_CHECKS = 32
 FIRST_SLACK_RATIO, MOST_SLACK_RATIO = 4.0, 30.0
@@ -134,15 +144,15 @@ class DualSolver(WindowJob):
             alone = job._problem.loss.learns_width_function
             # The designs of several targets share their attributes.
             alike[job if alone else (id(vars(job._problem.design)), job._memory)].append(job)
+        bundles = [group[i : i + most] for group in alike.values() for i in range(0, len(group), most)]
+        hand_over_tables([[job._sweeper for job in bundle] for bundle in bundles])
         return [
-            partial(cls._sweep_window, group[first : first + most], window, threads / len(jobs), threads)
-            for group in alike.values()
-            for first in range(0, len(group), most)
+            partial(cls._sweep_window, bundle, window, threads / len(jobs), threads) for bundle in bundles
         ]
 
     def _set_up(self, inverses: Sequence[Array]) -> None:
         self._sweeper = Sweeper(self._problem, inverses, self._mean_steps, self._memory)
-        self._seeded, dual = False, self._dual
+        self._seeded, self._rows_swept, dual = False, 0.0, self._dual
         self._sweeper.open([part.state.coef for part in self._parts], self._problem.design.n_rows)
         if dual.records is not None:
             copy_in_parts(dual.records, self._sweeper.records.array.reshape(-1))
@@ -199,11 +209,13 @@ class DualSolver(WindowJob):
         bundle: Sequence["DualSolver"], window: Sequence[Chunk], own_threads: float, threads: int
     ) -> None:
         for job in bundle:
-            job._recentre()
+            if job._rows_swept or not job._slack:  # centres that move on with no rows to answer run away
+                job._recentre()
         fits, dual = [(job._sweeper, job._mean_values, job._dual.shrink) for job in bundle], bundle[0]._dual
         n_lanes = bundle[0]._sweeper.lanes_for(window, min(own_threads, dual.most_lanes))
         for job, done in zip(bundle, sweep_window(window, fits, dual.sweeps, n_lanes, threads), strict=True):
             job._slack += done["slack"] or 1e-300
+            job._rows_swept = done["rows"]
             job._sums += [done[name] for name in SUMS]
             job._dual.shrink, job._dual.most_lanes = done["shrink"], done.get("most_lanes", dual.most_lanes)
 

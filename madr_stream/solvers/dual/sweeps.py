@@ -15,7 +15,7 @@ from ...data.storage.scratch import RowState
 from ...objective import smoothed_duals
 from ...passes.jobs import Broadcast, MapReduceJob, ShardJob, WindowJob, selected
 from ...plan import costs
-from ...system.aligned import aligned_zeros
+from ...system.aligned import aligned_empty
 from ..problem import Problem
 from .team import Lanes
 
@@ -29,11 +29,12 @@ class Sweeper(Broadcast):
 
     def __init__(self, problem: Problem, inverses: Sequence[Array], mean_steps: Array, memory: float):
         design, scaling = problem.design, problem.design.scaling
-        self._features, self._selection, self.mean = design.features, design.selection, design.stored_mean
+        self._features, self.selection, self.mean = design.features, design.selection, design.stored_mean
         self._y_centre, self._y_scale, self._y_mean = scaling.y_centre, scaling.y_scale, design.y_mean
         self.loss, self.seed, self._memory = problem.loss, design.seed, memory
         self._inverses, self._mean_steps, self._target = inverses, mean_steps, design.number
         self._functions: list[Function] = []
+        self.table: Array | None = None  # for a bundle that this fit leads
         self.lanes = Lanes(problem, inverses[0]) if len(inverses) == 1 else None
 
     def open(self, coefs: Sequence[Array], n_rows: int, position: Callable[[int], int] = int) -> None:
@@ -55,7 +56,7 @@ class Sweeper(Broadcast):
         with self.records.window([self._position(chunk.start)], [chunk.n_rows]) as (held, (start,)):
             records = held[:, start : start + chunk.n_rows]
             records[0]["base"] = (y - self._y_centre) / self._y_scale - self._y_mean
-            records[0]["weight"] = selected(chunk, self._selection).row_weights()
+            records[0]["weight"] = selected(chunk, self.selection).row_weights()
             records["norm"] = UNMEASURED
             yield records[0]
 
@@ -91,6 +92,14 @@ class Sweeper(Broadcast):
         mean_values[:] = function.mean_value, width.mean_value
 
 
+def hand_over_tables(bundles: Sequence[Sequence[Sweeper]]) -> None:
+    """Give the last sweep's tables to the first fits of the new bundles, since fresh pages are slow."""
+    tables = [each.table for bundle in bundles for each in bundle if each.table is not None]
+    for bundle in bundles:
+        for each in bundle:
+            each.table = tables.pop() if tables and each is bundle[0] and len(bundle) > 1 else None
+
+
 def sweep_window(
     chunks: Sequence[Chunk],
     fits: Sequence[tuple[Sweeper, Array, float]],
@@ -100,28 +109,34 @@ def sweep_window(
 ) -> list[dict[str, float]]:
     """Sweep for one fit or a bundle: each a sweeper, its mean values, which are updated, and its `shrink`.
 
-    Gives each one's changes in SUMS, its slack, its next `shrink`, and `most_lanes` if that must fall.
+    Gives each one's changes in SUMS, its slack, `rows`, its next `shrink`, and `most_lanes` if that falls.
     """
-    first, order = fits[0][0], np.empty(sum(chunk.n_rows for chunk in chunks), np.int64)
+    first = fits[0][0]
     with ExitStack() as exits:
         descents, (places, *_) = zip(
             *(exits.enter_context(each.descent(chunks, means, shrink)) for each, means, shrink in fits),
             strict=True,
         )
         placed = (replace(chunk, start=place) for chunk, place in zip(chunks, places, strict=True))
-        list_rows(window := Window([first.rows(chunk) for chunk in placed]), order)
+        window = Window([first.rows(chunk) for chunk in placed])
+        weighted = first.selection is not None or any(chunk.weights is not None for chunk in chunks)
+        order = list_rows(window, descents[0] if weighted else None)
         limits: dict[str, Any] = {
             "seed": first.seed + chunks[0].start + (number << 40),
             "n_sweeps": 1 + SHRUNK_SWEEPS,
-            "most_visits": 2 * len(order),
+            "most_visits": len(order) + sum(chunk.n_rows for chunk in chunks),
             "shrink_factor": SHRINK_FACTOR,
         }
-        if first.lanes and n_lanes > 1:
+        if first.lanes and n_lanes > 1 and len(order):
             results = [first.lanes.sweep(descents[0], window, order, n_lanes, threads, **limits)]
         else:
-            table = aligned_zeros((len(first.mean), 2 * BUNDLE_SIZE)) if len(fits) > 1 else None
-            results = sweep(descents, window, window, order, table, **limits)
-    return [done | {"shrink": SHRINK_FACTOR * done["violation"]} for done in results]
+            if len(fits) > 1 and first.table is None:
+                first.table = aligned_empty((len(first.mean), 2 * BUNDLE_SIZE))
+            results = sweep(descents, window, window, order, first.table, **limits)
+    return [
+        done | {"shrink": SHRINK_FACTOR * done["violation"] if len(order) else shrink, "rows": len(order)}
+        for done, (*_, shrink) in zip(results, fits, strict=True)
+    ]
 
 
 class Seeding(MapReduceJob):
