@@ -20,7 +20,7 @@ test-floors: .venv/built $(FLOORS)/installed
 
 # A copy of the package, built with bounds checks and GCC's sanitizers. A report ends the process, so pytest
 # must not capture it. Python itself frees little at exit, so leaks are not reported. The sanitizer
-# holds on to freed memory, so the test of resident memory is left out.
+# holds on to freed memory and takes bus errors for itself, so the tests of those are left out.
 test-checked: .venv/test
 	rm -rf $(CHECKED) && mkdir -p $(CHECKED)/source
 	tar -c --exclude='*.so' madr_stream setup.py pyproject.toml README.md LICENSE | tar -x -C $(CHECKED)/source
@@ -28,7 +28,8 @@ test-checked: .venv/test
 	cp -r tests $(CHECKED)
 	cd $(CHECKED) && PYTHONPATH="$$PWD" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-		"$(abspath $(BIN))/pytest" -q --capture=sys -k "not mapped_pages_are_given_back" \
+		"$(abspath $(BIN))/pytest" -q --capture=sys \
+		-k "not (mapped_pages_are_given_back or keep_the_memory or ten_times_the_budget or handler_of_bus_errors)" \
 		tests/solvers tests/features tests/fit tests/data
 
 lint: .venv/lint

@@ -8,6 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import repeat
 from typing import TypeVar
 
+from .blas import SINGLE_THREADED
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -38,13 +40,17 @@ def _pipeline(step: Callable[..., Result], items: Iterable[Item], threads: int) 
         yield from map(step, items, repeat(None))
         return
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with _pool(threads) as pool:
         for item in items:
             running.append(pool.submit(step, item, running[-1] if running else None))
             if len(running) > threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def _pool(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "madr-stream", SINGLE_THREADED.initializer())
 
 
 _caller = threading.local()
@@ -54,7 +60,7 @@ os.register_at_fork(after_in_child=lambda: vars(_caller).clear())
 def _helpers(count: int) -> ThreadPoolExecutor:
     """The calling thread's pool. It is kept, since starting a thread can cost more than a prediction."""
     if getattr(_caller, "count", 0) < count:
-        _caller.count, _caller.helpers = count, ThreadPoolExecutor(count, thread_name_prefix="madr-stream")
+        _caller.count, _caller.helpers = count, _pool(count)
     return _caller.helpers
 
 

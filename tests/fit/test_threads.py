@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,8 @@ import scipy.sparse as sp
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from madr_stream import MADRRegressor
+from madr_stream.system.blas import SINGLE_THREADED
+from madr_stream.system.threads import in_parallel
 from tests.fit.test_training import awkward, wide
 from tests.plan_helpers import fit_planned
 
@@ -61,6 +64,37 @@ def test_blas_keeps_the_callers_threads():
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda _: MADRRegressor().fit(X, y), range(6)))
         assert blas_threads() == before
+
+
+def test_blas_has_one_thread_wherever_a_job_runs():
+    """Also after a job on another thread, and where the first of two jobs ends first."""
+    barrier = threading.Barrier(2)
+
+    def on_both_threads():
+        return in_parallel([lambda: (barrier.wait(10), blas_threads())[1]] * 2, 2)
+
+    with ThreadPoolExecutor(1) as other:
+        before = blas_threads(), other.submit(blas_threads).result()
+        with SINGLE_THREADED:
+            assert on_both_threads() == [{1}, {1}]
+        other.submit(SINGLE_THREADED.hold).result()
+        try:
+            assert other.submit(on_both_threads).result() == [{1}, {1}]
+        finally:
+            SINGLE_THREADED.hold()
+            other.submit(SINGLE_THREADED.release).result()
+            during = blas_threads()
+            SINGLE_THREADED.release()
+        assert during == {1} and (blas_threads(), other.submit(blas_threads).result()) == before
+
+
+def test_a_fit_on_another_thread_gives_the_same_model():
+    X = sp.random_array((3000, 60_000), density=2e-4, format="csr", random_state=0)
+    y = X @ np.random.default_rng(0).normal(size=60_000)
+    with ThreadPoolExecutor(1) as other:
+        here = MADRRegressor(C=0.3, n_jobs=1).fit(X, y)
+        there = other.submit(MADRRegressor(C=0.3, n_jobs=1).fit, X, y).result()
+    np.testing.assert_array_equal(there.coef_, here.coef_)
 
 
 PEAK = """
