@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import CancelledError
 from functools import partial
 from itertools import pairwise
 
@@ -32,7 +33,7 @@ from madr_stream import (
 from madr_stream.cli import main
 from madr_stream.cluster import open_shards
 from madr_stream.passes.cluster import dataset as cluster_dataset
-from madr_stream.passes.cluster import relay
+from madr_stream.passes.cluster import holding, relay
 from madr_stream.passes.cluster.opening import _deal
 from madr_stream.passes.cluster.versions import require_unchanged, versions
 from madr_stream.progress import Monitor
@@ -441,6 +442,63 @@ def test_the_model_is_the_same_however_its_rounds_travel(client, tmp_path, monke
     found, outcomes = fitted_by(route, client, paths, monkeypatch)
     assert not none and len(outcomes) > 10 and all(outcomes) == (route != "late")
     np.testing.assert_array_equal(found, expected)
+
+
+class Spiller(Monitor):
+    """Makes the workers spill all that they hold, after each pass."""
+
+    def __init__(self, client):
+        self.client = client
+
+    def pass_done(self, passes, gap):
+        def spill(dask_worker):
+            while dask_worker.data.fast:
+                dask_worker.data.evict()
+
+        self.client.run(spill)
+
+
+def held_shards(client):
+    """Once they have had time to go."""
+    deadline = time.monotonic() + 5
+    while (count := sum(client.run(lambda: len(holding._held)).values())) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return count
+
+
+@pytest.mark.parametrize("longest_unscheduled", [0, np.inf], ids=["tasks", "relayed"])
+def test_a_spilled_shard_keeps_its_duals(client, tmp_path, monkeypatch, longest_unscheduled):
+    monkeypatch.setattr(cluster_dataset, "LONGEST_UNSCHEDULED", longest_unscheduled)
+    make = partial(MADRRegressor, C=0.3, tol=1e-2, max_passes=100)
+    with open_shards(client, shards(tmp_path, *wide())) as dataset:
+        found = make()._fit_dataset(dataset, Spiller(client))
+        np.testing.assert_array_equal(found.coef_, make().fit(dataset).coef_)
+        assert sum(client.run(lambda: len(holding._held)).values()) >= 2
+    assert found.converged_ and not held_shards(client)
+
+
+def test_a_shard_that_is_lost_again_and_again_is_named(client, tmp_path):
+    def forget(dask_worker):
+        for key, held in list(dask_worker.data.items()):
+            if type(held).__name__ == "Shard":
+                dask_worker.data[key] = pickle.loads(pickle.dumps(held))
+
+    monitor = Monitor()
+    monitor.pass_done = lambda *_: client.run(forget)
+    with open_shards(client, shards(tmp_path, *wide())) as dataset, pytest.warns(UserWarning) as caught:
+        MADRRegressor(C=0.3, max_passes=6)._fit_dataset(dataset, monitor)
+    assert sum("keep losing their rows" in str(each.message) for each in caught) == 1
+
+
+def test_a_lost_scheduler_is_an_error_of_one_line(client, tmp_path, monkeypatch, capsys):
+    def lose(dataset, *_):
+        dataset.client.close()
+        raise CancelledError
+
+    monkeypatch.setattr(cluster_dataset.ClusterDataset, "run", lose)
+    paths = map(str, shards(tmp_path, *tall(200)))
+    assert main(["train", *paths, "-o", f"{tmp_path}/m", "--scheduler", client.scheduler.address]) == 1
+    assert "error: lost the scheduler at tcp://127.0.0.1" in capsys.readouterr().err
 
 
 class Killer(Monitor):

@@ -71,8 +71,14 @@ def open_through(
         client = Client(address, set_as_default=False)
     except ValueError as error:
         raise ParameterError(f"--scheduler must be like tcp://HOST:8786, not {address!r}: {error}") from None
-    with client, Opener(client, resources, schema, need_target).files(paths, options) as dataset:
-        yield dataset
+    with client:
+        try:
+            with Opener(client, resources, schema, need_target).files(paths, options) as dataset:
+                yield dataset
+        except Exception:
+            if client.status == "running":
+                raise
+            raise OSError(f"lost the scheduler at {address}; see its log, and start it again") from None
 
 
 def open_data(

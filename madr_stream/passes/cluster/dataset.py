@@ -4,7 +4,9 @@ import itertools
 import math
 import time
 import uuid
+import warnings
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +25,7 @@ from ...errors import DataError
 from ...system.resources import MB, Resources
 from ..jobs import Broadcast, MapReduceJob, NotFinite, ShardJob
 from ..local import OnRows, Passes
+from .holding import hold
 from .messages import Message
 from .relay import Place, Tree, home, listen, relayed
 from .shard import Change, Reply, Shard, merged, merged_on_worker
@@ -32,6 +35,7 @@ MERGED_AT_ONCE = 4  # so no machine holds more replies than this, however many w
 LARGEST_REPEATED = MB  # of a message's copies; a larger one is sent once, and the workers pass it on
 # Seconds. Tasks show the scheduler that the workers are busy, and they find the shards that have moved.
 LONGEST_UNSCHEDULED = 1.0
+MOST_REOPENINGS = 3  # of one shard, before a warning
 
 
 def submit(client: Client, worker: str | None, function: Callable[..., Any], *arguments: Any) -> Future:
@@ -112,7 +116,7 @@ class ClusterDataset(Dataset):
         self.versions: dict[str, frozenset[Version]] = {}
         self._reuse = False
         self._expansion: _Shared | None = None  # that of a view
-        self._sent = _Sent(client)
+        self._sent, self._reopenings = _Sent(client), Counter[int]()
         self._scheduled_at, self._scheduled_with = -math.inf, set[int]()  # the last round of tasks
 
     @property
@@ -154,6 +158,7 @@ class ClusterDataset(Dataset):
         message, kept = self._sent.pack((self._expansion, changes, jobs))
         reply = merged(jobs, self._replies(message, kept))
         self._workers.update(reply.workers)
+        self._count_reopenings(reply.reopened)
         found = self.found
         found.n_dropped, found.missing, found.any_weight = reply.n_dropped, reply.missing, reply.any_weight
         self._require_weight()
@@ -185,6 +190,16 @@ class ClusterDataset(Dataset):
                 self.found.n_dropped, self.found.missing = total.n_dropped, total.missing
             yield reply.results
 
+    def _count_reopenings(self, firsts: Sequence[int]) -> None:
+        self._reopenings.update(firsts)
+        if any(self._reopenings[first] == MOST_REOPENINGS for first in firsts):
+            warnings.warn(
+                "workers keep losing their rows and dual values, which slows a fit and can stall a wide one. "
+                "Dask drops them when a worker is short of memory: lower `memory`, free other data on the "
+                "workers, or raise their --memory-limit",
+                stacklevel=1,
+            )
+
     def _replies(self, message: Message, kept: dict[int, Future | None]) -> list[Reply]:
         """The shards' replies, merged down to a few. It is the same tree whichever way they come."""
         trees: list[Tree] = [Place(self._workers[first], shard.key) for first, shard in self._shards.items()]
@@ -210,13 +225,13 @@ class ClusterDataset(Dataset):
         return submit(self.client, home(tree), merged_on_worker, message, *parts)
 
     def _on(self, first: int, method: Callable[..., Reply], *arguments: Any) -> Future:
-        return submit(
-            self.client, self._workers[first], partial(_here, method), self._shards[first], *arguments
-        )
+        shard = self._shards[first]
+        return submit(self.client, self._workers[first], partial(_here, method, shard.key), shard, *arguments)
 
 
-def _here(method: Callable[..., Reply], shard: Shard, *arguments: Any) -> Reply:
+def _here(method: Callable[..., Reply], key: Any, shard: Shard, *arguments: Any) -> Reply:
     listen()
+    hold(key, shard)
     return method(shard, get_worker().address, *arguments)
 
 

@@ -5,6 +5,7 @@ has already answered it gives the same reply again.
 """
 
 import asyncio
+import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -40,7 +41,8 @@ def listen() -> None:
     async def handle(request: _Request) -> dict[str, Any]:
         try:
             return {"reply": to_serialize(await _answer(worker, request.tree, request.arguments))}
-        except Exception:  # for the tasks to report
+        except Exception as error:  # for the tasks to report
+            traceback.clear_frames(error.__traceback__)  # or a cycle through its futures keeps the shard
             return {}
 
     worker.handlers.setdefault(OPERATION, handle)

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -44,6 +44,7 @@ class Reply:
     n_dropped: int
     missing: Counter[int | str]  # as `Dataset.missing`
     any_weight: bool
+    reopened: tuple[int, ...] = ()  # the shards that had lost their state
 
 
 class _OwnRows(Dataset):
@@ -96,11 +97,12 @@ class Shard:
     def run(self, worker: str, message: Message, kept: Kept, reuse: bool) -> Reply:
         """One pass that serves all the jobs. The last message gets its reply again, without a pass."""
         with self._lock:
+            reopened = (self._plan.spans[0].start,) if self._rows is None else ()
             if self._last is None or self._last[0] != message.number:
                 self._last = None
                 with self._passes(message, kept, reuse) as (rows, passes, jobs):
                     self._last = message.number, _results(rows, passes, jobs)
-            return self._reply(worker, self._last[1])
+            return replace(self._reply(worker, self._last[1]), reopened=reopened)
 
     def run_if_current(self, worker: str, message: Message, kept: Kept, reuse: bool) -> Reply:
         """For a call that may arrive after its caller has given up, and gone on to later rounds."""
@@ -168,6 +170,7 @@ def merged(jobs: Sequence[MapReduceJob | ShardJob], replies: Sequence[Reply]) ->
         sum(reply.n_dropped for reply in replies),
         sum((reply.missing for reply in replies), Counter()),
         any(reply.any_weight for reply in replies),
+        tuple(first for reply in replies for first in reply.reopened),
     )
 
 
