@@ -26,12 +26,14 @@ def solve(
     states: Sequence[SolverState],
     settings: SolverSettings,
     tighten: bool = True,
+    tol_for: Callable[[Problem], float] | None = None,
 ) -> None:
     """Plan each problem, and run the plans."""
-    shared, plans = (settings, passes.resources, len(problems)), []
+    shared, plans = (passes.resources, len(problems)), []
     for problem, state in zip(problems, states, strict=True):
         design, warm = problem.design, state.theta is not None
-        plans.append(plan_solver(design.shape, problem.loss, *shared, warm, design.gram is not None))
+        own = replace(settings, tol=tol_for(problem)) if tol_for else settings
+        plans.append(plan_solver(design.shape, problem.loss, own, *shared, warm, design.gram is not None))
     run_plans(passes, problems, states, plans, tighten=tighten)
 
 

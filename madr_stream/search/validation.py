@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from .._core.dcd import BUNDLE_SIZE
 from ..data import Schema
 from ..data.chunk import Array
 from ..fit.data_statistics import DataStatistics, gather_statistics, with_tails
@@ -26,6 +27,7 @@ from ..plan import memory
 from ..plan.planner import SolverSettings, falkon_pays, make_plan, plan_solver
 from ..progress import Monitor
 from ..solvers.design import Design
+from ..solvers.dual.proximal import row_stiffness
 from ..solvers.problem import Problem
 from ..solvers.state import SolverState, Stop
 from .folds import Fold
@@ -40,6 +42,7 @@ SETTLING_ROWS_PER_FEATURE, SMOOTH_ROWS = 50, 1_000_000
 TIGHT_TOL, TOL_PER_ROW = 1e-6, 1e-10  # a score on fewer rows is more sensitive to the model's error
 
 WIDE_TOL, WIDE_ROWS = 2e-3, 20_000  # an error in so many directions mostly cancels in a score on so many rows
+WEAK_LOSS, STIFF_SQUARES = 0.25, 1.0  # the second derivative of a row's loss, times its squared norm
 FALKON_TOL = 1e-5  # many landmarks have no active set, with which to resolve the hinges further
 SHARING_ROWS_PER_LANDMARK = 4
 MOST_SUMMED_FOLDS = 50
@@ -160,7 +163,7 @@ def _validate(
         room = partial(memory.fits_at_once, designs[0].shape, passes.resources, len(designs), by_sweeps)
         solved: dict[int, dict[Loss, Array]] = {}
         most, threads = room(with_row_state=False), passes.resources.threads
-        for fits in _batches(len(candidates), len(folds), most, by_sweeps, threads):
+        for fits in _batches([each[0] for each in losses], len(folds), most, by_sweeps, threads):
             problems = [make_problem(designs[fold], losses[number][fold]) for number, fold in fits]
             states = [
                 SolverState(_neighbour(candidates[number].losses[0], solved.get(fold, {}), problem))
@@ -181,12 +184,18 @@ def _validate(
 
 
 def _batches(
-    n_settings: int, n_folds: int, most: int, by_sweeps: bool, threads: int
+    losses: Sequence[Loss], n_folds: int, most: int, by_sweeps: bool, threads: int
 ) -> Iterator[Sequence[tuple[int, int]]]:
-    """The (setting, fold) pairs that run together. Only fits of one fold can share a sweep of DCD."""
-    if by_sweeps:
-        return _groups([(i, fold) for fold in range(n_folds) for i in range(n_settings)], most, threads)
-    return _groups(list(product(range(n_settings), range(n_folds))), max(most // n_folds, 1) * n_folds)
+    """The (setting, fold) pairs that run together.
+
+    Only fits of one fold can share a sweep of DCD. Those of like stiffness take about as many, so few wait.
+    """
+    settings, folds = range(len(losses)), range(n_folds)
+    if not by_sweeps:
+        return _groups(list(product(settings, folds)), max(most // n_folds, 1) * n_folds)
+    ranked = sorted(settings, key=lambda i: losses[i].curvature + losses[i].cap)
+    bundles = _groups(ranked, min(most // threads, BUNDLE_SIZE))
+    return _groups([(i, fold) for bundle in bundles for fold in folds for i in bundle], most, threads)
 
 
 def _fold_statistics(passes: Passes, features: FeatureSettings, folds: Sequence[Fold]) -> DataStatistics:
@@ -222,23 +231,27 @@ def _solve(
         # A fit that has settled, like one by ASGD, has no gap.
         waiting = [each for each in waiting if each[1].gap is not None and each[1].stop != Stop.CERTIFIED]
         on_fits(len(states) - len(waiting))
-    tol = min(max(TOL_PER_ROW * passes.n_rows, TIGHT_TOL / 100), TIGHT_TOL)
-    wide = _is_wide(passes, designs)
-    tol = min(FALKON_TOL if designs[0].falkon else 100 * tol if wide else tol, solver.tol)
-    if wide and solver.tol > TIGHT_TOL:
-        tol = max(solver.tol, WIDE_TOL * min(passes.n_rows / WIDE_ROWS, 1))
+    tol_for = partial(_fold_tol, passes, solver.tol)
     for group in _groups(waiting, at_once, passes.resources.threads):
         # Rows that dominate the objective dominate the scores too, so they call for no smaller gap.
-        solve(
-            passes,
-            [each[0] for each in group],
-            [each[1] for each in group],
-            replace(solver, tol=tol),
-            tighten=False,
-        )
+        own_problems, own_states = zip(*group, strict=True)
+        solve(passes, own_problems, own_states, solver, tighten=False, tol_for=tol_for)
         on_fits(len(group))
         for _, state in group:
             state.primal = state.dual = None  # their memory is the next group's
+
+
+def _fold_tol(passes: Passes, asked: float, problem: Problem) -> float:
+    design, wide = problem.design, _is_wide(passes, [problem.design])
+    if wide and asked > TIGHT_TOL:
+        # A gap says less of the model if the loss is so weak that the model hardly moves the objective, or
+        # if its squares are so stiff that the error which remains is all in the slow directions.
+        norm = float(design.variances.sum())
+        squares = problem.loss.curvature * design.weight / design.n_rows * norm
+        share = min(row_stiffness(problem) * norm / WEAK_LOSS, STIFF_SQUARES / max(squares, STIFF_SQUARES))
+        return max(asked, WIDE_TOL * share * min(passes.n_rows / WIDE_ROWS, 1))
+    tol = min(max(TOL_PER_ROW * passes.n_rows, TIGHT_TOL / 100), TIGHT_TOL)
+    return min(FALKON_TOL if design.falkon else 100 * tol if wide else tol, asked)
 
 
 def _neighbour(loss: Loss, solved: dict[Loss, Array], problem: Problem) -> Array | None:
