@@ -24,10 +24,11 @@ from ..passes.jobs import Broadcast, selected
 from ..passes.local import OnRows, Passes
 from ..plan.planner import make_plan
 from ..plan.targets import targets_in_group
+from ..search.fold_fits import OnFits
 from ..search.folds import Fold
 from ..search.scores import METRICS
 from ..search.splines import SplineSearch
-from ..search.validation import OnFits, Validation, cross_validate, leave_one_out_validate
+from ..search.validation import Validation, cross_validate, leave_one_out_validate
 from ..system.resources import Resources
 from .training_rows import TrainingRows
 

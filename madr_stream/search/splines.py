@@ -13,9 +13,10 @@ from ..fit.settings import FeatureSettings, FitSettings
 from ..fit.splines import ChosenSplines, Expanding, choose
 from ..passes.local import Passes
 from ..plan.splines import plan_splines
+from .fold_fits import OnFits
 from .folds import Fold
 from .grid import Setting, rounded
-from .validation import OnFits, Validation, cross_validate
+from .validation import Validation, cross_validate
 
 FACTORS = (1 / 4, 1 / 2, 1.0, 2.0, 4.0)  # on the automatic strength
 # The squares alone, and the mix that a fit would take.

@@ -11,7 +11,7 @@ from .evaluation import Query
 from .problem import Candidate
 
 if TYPE_CHECKING:
-    from .dual.solver import DualState
+    from .dual.solver import Duals, DualState
     from .primal.state import PrimalState
 
 # A solver yields the pass that it needs next, and is sent the result. So solvers can share passes.
@@ -37,6 +37,7 @@ class SolverState:
     # What a solver needs to resume. At most one is set.
     primal: "PrimalState | None" = None
     dual: "DualState | None" = None
+    inherited: "Duals | None" = None  # from another loss on the same rows, as a start for DCD
 
     @property
     def gap(self) -> float | None:

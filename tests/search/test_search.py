@@ -18,7 +18,7 @@ from madr_stream.data import as_dataset
 from madr_stream.fit.calibration import HoldOut
 from madr_stream.passes.local import Passes
 from madr_stream.progress import Monitor
-from madr_stream.search import validation
+from madr_stream.search import fold_fits, validation
 from madr_stream.search.folds import make_folds
 
 GRID = {"C": [0.03, 10.0], "lambda2": [0.0, 1.0], "lambda1": [0.0]}
@@ -66,7 +66,7 @@ def test_ordered_folds_and_other_scores(folds, splitter, scoring):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_fit_does_not_settle_while_its_tube_moves(seed, monkeypatch):
-    monkeypatch.setattr(validation, "SMOOTH_ROWS", 1)  # as on a very large file
+    monkeypatch.setattr(fold_fits, "SMOOTH_ROWS", 1)  # as on a very large file
     X, y = rows(60_000, seed=seed)
     grid = {"C": [1.0], "lambda1": [0.0], "lambda2": [0.0]}
     quick, tight = (MADRRegressorCV(grid, 3, tol=tol).fit(X, y) for tol in (1e-4, 1e-7))

@@ -18,12 +18,19 @@ from ..chunk import Array
 
 
 class RowState:
-    """Zeros, with a last axis for the rows. Any file has no name, and is deleted with this object."""
+    """An array with a last axis for the rows. Any file has no name, and is deleted with this object.
 
-    def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], memory: float):
+    It begins as zeros, or as the flat array `start`, which it may take over.
+    """
+
+    def __init__(
+        self, shape: tuple[int, int], dtype: np.dtype[Any], memory: float, start: Array | None = None
+    ):
         size, self._file = math.prod(shape) * dtype.itemsize, None
         if size <= memory:
-            self.array = np.zeros(shape, dtype)
+            self.array = (
+                np.zeros(shape, dtype) if start is None else np.require(start, dtype, "W").reshape(shape)
+            )
             return
         with scratch_space():
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -32,6 +39,8 @@ class RowState:
             while (left := size - self._file.tell()) > 0:
                 self._file.write(bytes(min(MB, left)))
         self.array = np.ndarray(shape, dtype, mapped(self._file.fileno(), writable=True))
+        if start is not None:
+            copy_in_parts(start, self.array.reshape(-1))
 
     @contextmanager
     def window(self, starts: list[int], counts: list[int]) -> Iterator[tuple[Array, list[int]]]:

@@ -78,6 +78,12 @@ class Part:
             blas.daxpy(self._bias_step, self.state.coef, a=-bias_dual)
         return self.mean_step * (dual_sum + bias_dual + self._mean_proximity * mean_centre)
 
+    def centred_row_sum(self, dual_sum: float) -> Array:
+        """The sum that `take_duals` takes, for the duals as they now stand."""
+        slope = np.zeros(len(self._mean) + 1)
+        self.write_slope(dual_sum, slope)
+        return (slope[:-1] + dual_sum * self._mean) * -self._unscale
+
     def recentre(self, steady_sweeps: float) -> None:
         momentum = min(self._most_momentum, steady_sweeps / (steady_sweeps + 3))
         coef = self.state.coef[self._proximal]
@@ -101,7 +107,7 @@ class Part:
         return mean_value + self._mean_proximity * moved * self.mean_step
 
     def write_slope(self, dual_sum: float, out: Array) -> None:
-        """Minus the sum of the duals times (features, 1)."""
+        """Minus the sum of the duals times (features, 1). `out` must hold zeros."""
         features, out[-1] = out[:-1], -dual_sum
         features[self._proximal] = self._lag * self.state.centres[0]
         features -= self.state.coef

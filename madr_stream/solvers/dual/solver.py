@@ -16,7 +16,6 @@ from scipy.linalg import blas
 
 from ..._core.dcd import BUNDLE_SIZE, RECORD
 from ...data.chunk import Array, Chunk
-from ...data.storage.scratch import copy_in_parts
 from ...passes.jobs import Aside, WindowJob
 from ...plan import costs, memory
 from ...plan.planner import Plan, Stage
@@ -63,6 +62,34 @@ class DualState:
     checked: bool = False  # whether a check has measured that ratio
 
 
+@dataclass
+class Duals:
+    """What a fit leaves to another loss on the same rows. Its first sweep brings them within its bounds."""
+
+    theta: Array
+    row_sums: list[Array]  # as a Seeding gives them
+    sums: Array
+    records: Array
+
+    @classmethod
+    def of(cls, problem: Problem, state: SolverState) -> Self | None:
+        if not (dual := state.dual) or dual.records is None or state.theta is None:
+            return None
+        parts = _parts(problem, dual.weights, dual.parts)
+        row_sums = list(map(Part.centred_row_sum, parts, dual.sums[1:]))
+        return cls(state.theta, row_sums, dual.sums, dual.records)
+
+
+def _parts(problem: Problem, weights: ProximalWeights, states: Sequence[PartState]) -> list[Part]:
+    """The prediction and, if it is a function, the width."""
+    parts = [Part(problem, weights, 1.0, problem.mean_weight, problem.design.y_mean)]
+    if problem.loss.learns_width_function:
+        parts.append(Part(problem, weights, problem.width_penalty, 0.0, 0.0))
+    for part, state in zip(parts, states, strict=False):
+        part.state = state
+    return parts
+
+
 def run_dual(problem: Problem, state: SolverState, plan: Plan, stage: Stage) -> Steps:
     if state.primal:
         state.primal.lbfgs.pairs.clear()  # their memory is the duals' now
@@ -75,24 +102,27 @@ class DualSolver(WindowJob):
 
     def __init__(self, problem: Problem, state: SolverState, plan: Plan):
         self._problem, self._state, self._settings = problem, state, plan.settings
-        design, loss, n_shards = problem.design, problem.loss, problem.design.shape.n_shards
+        loss, n_shards = problem.loss, problem.design.shape.n_shards
         saved = None if n_shards else state.dual
         weights = saved.weights if saved else ProximalWeights.of(problem, n_shards)
-        self._parts = [Part(problem, weights, 1.0, problem.mean_weight, design.y_mean)]
+        self._parts = _parts(problem, weights, saved.parts if saved else [])
         width, width_step = loss.epsilon, 0.0
         if loss.learns_width_function:
-            self._parts.append(Part(problem, weights, problem.width_penalty, 0.0, 0.0))
             width, width_step = 0.0, self._parts[1].mean_step
         elif loss.learns_epsilon:
             width, width_step = -problem.width_cost / weights.epsilon, 1 / weights.epsilon
         states = [part.state for part in self._parts]
         self._dual = saved or DualState(weights, states, np.array([0.0, width]), np.zeros(len(SUMS)))
-        for part, own in zip(self._parts, self._dual.parts, strict=True):
-            part.state = own
         self._mean_values, self._sums = self._dual.mean_values, self._dual.sums
         self._mean_steps = np.array([self._parts[0].mean_step, width_step])
         self.state_bytes = RECORD.itemsize * len(self._parts) + 16
         self._memory = plan.solver_memory / 3  # for the rows' records
+        start, state.inherited = None if state.passes else state.inherited, None
+        self._inherited = start is not None
+        if start:
+            self._dual.records = start.records
+            self._centre_on(start.theta)
+            self._take_duals(start.row_sums, start.sums * [0, 1, 1])  # the rows enter with their gain
         self._set_up([part.inverse for part in self._parts])
 
     def run(self, most_passes: int) -> Steps:
@@ -133,8 +163,10 @@ class DualSolver(WindowJob):
         cls, jobs: Sequence[Self], window: Sequence[Chunk], threads: int
     ) -> list[Callable[[], None]]:
         """Fits on the same design go in bundles, as large as leave no thread idle, or share spare threads."""
-        new = [job._sweeper for job in jobs if not (job._dual.sweeps or job._seeded)]
-        in_parallel([partial(each.enter, chunk) for each in new for chunk in window], threads)
+        new = [(job, chunk) for job in jobs if not (job._dual.sweeps or job._seeded) for chunk in window]
+        gains = in_parallel([partial(job._sweeper.enter, each, job._inherited) for job, each in new], threads)
+        for (job, _), gain in zip(new, gains, strict=True):
+            job._sums[0] += gain
         sparse, size = all(chunk.sparse for chunk in window), window[0].n_features
         pays = sparse and sum(len(chunk.values) for chunk in window) >= costs.FEWEST_INTERLEAVED_VALUES * size
         pays &= all(memory.BUNDLED_COLUMN_BYTES * size <= job._memory for job in jobs)
@@ -153,9 +185,8 @@ class DualSolver(WindowJob):
     def _set_up(self, inverses: Sequence[Array]) -> None:
         self._sweeper = Sweeper(self._problem, inverses, self._mean_steps, self._memory)
         self._seeded, self._rows_swept, dual = False, 0.0, self._dual
-        self._sweeper.open([part.state.coef for part in self._parts], self._problem.design.n_rows)
-        if dual.records is not None:
-            copy_in_parts(dual.records, self._sweeper.records.array.reshape(-1))
+        coefs = [part.state.coef for part in self._parts]
+        self._sweeper.open(coefs, self._problem.design.n_rows, records=dual.records)
         dual.records = self._sweeper.records.array.reshape(-1)
 
     def _begin(self) -> Steps:
@@ -163,7 +194,7 @@ class DualSolver(WindowJob):
         problem, state = self._problem, self._state
         # The duals of a model that is worse than zero are a poor start, and so large that the bound cancels.
         useful = state.objective is not None and state.objective < problem.objective_at_zero
-        if state.passes + 3 <= self._settings.pass_limit:  # to seed, sweep and check
+        if state.passes + 3 <= self._settings.pass_limit and not self._inherited:  # to seed, sweep and check
             if state.primal and useful:
                 yield from self._seed(np.asarray(state.theta), state.primal.smoothing)
             elif not state.passes and problem.design.ridge is not None:
@@ -173,13 +204,18 @@ class DualSolver(WindowJob):
 
     def _seed(self, theta: Array, smoothing: float) -> Steps:
         """Start at a model, with the dual values that its smoothed hinges give."""
-        problem, mean_values, parts = self._problem, self._mean_values, self._parts
-        mean_values[1] = self._dual.epsilon_centre = problem.epsilon(theta)
-        for number, where in enumerate(problem.functions):
-            mean_values[number] = parts[number].centre_on(theta[where])
-        row_sums, self._sums[:] = yield from self._seed_rows(smoothing, costs.row_ns(problem.design.shape))
+        self._centre_on(theta)
+        self._take_duals(*(yield from self._seed_rows(smoothing, costs.row_ns(self._problem.design.shape))))
         self._state.count_pass("dual warm start")
-        for number, part in enumerate(parts):
+
+    def _centre_on(self, theta: Array) -> None:
+        self._mean_values[1] = self._dual.epsilon_centre = self._problem.epsilon(theta)
+        for number, where in enumerate(self._problem.functions):
+            self._mean_values[number] = self._parts[number].centre_on(theta[where])
+
+    def _take_duals(self, row_sums: Sequence[Array] | Array, sums: Array) -> None:
+        problem, mean_values, self._sums[:] = self._problem, self._mean_values, sums
+        for number, part in enumerate(self._parts):
             mean_values[number] = part.take_duals(row_sums[number], self._sums[1 + number])
         if problem.loss.learns_epsilon:
             mean_values[1] += self._mean_steps[1] * (self._sums[2] - problem.width_cost)

@@ -37,10 +37,16 @@ class Sweeper(Broadcast):
         self.table: Array | None = None  # for a bundle that this fit leads
         self.lanes = Lanes(problem, inverses[0]) if len(inverses) == 1 else None
 
-    def open(self, coefs: Sequence[Array], n_rows: int, position: Callable[[int], int] = int) -> None:
-        """Start with no dual values. Sweeps change `coefs` in place."""
+    def open(
+        self,
+        coefs: Sequence[Array],
+        n_rows: int,
+        position: Callable[[int], int] = int,
+        records: Array | None = None,
+    ) -> None:
+        """Start with these records, or with no dual values. Sweeps change `coefs` in place."""
         self.coefs, self._position = coefs, position
-        self.records = RowState((len(coefs), n_rows), RECORD, self._memory)
+        self.records = RowState((len(coefs), n_rows), RECORD, self._memory, records)
         self._functions = [
             Function(0.0, step, coef, inverse, self.mean)
             for step, coef, inverse in zip(self._mean_steps, coefs, self._inverses, strict=False)
@@ -60,9 +66,14 @@ class Sweeper(Broadcast):
             records["norm"] = UNMEASURED
             yield records[0]
 
-    def enter(self, chunk: Chunk) -> None:
-        with self.entered(chunk):
-            pass
+    def enter(self, chunk: Chunk, inherited: bool = False) -> float:
+        """Returns the rows' gain, which only inherited duals have."""
+        with self.entered(chunk) as records:
+            if not inherited:
+                return 0.0
+            squares, stiffness = records["square_dual"], self.loss.curvature * records["weight"]
+            cost = squares @ (squares / np.maximum(stiffness, 1e-300)) / 2
+            return float((records["dual"] + squares) @ records["base"] - cost)
 
     def lanes_for(self, window: Sequence[Chunk], most: float) -> int:
         """How many threads should share a sweep. Each needs a copy of the coefficients."""
