@@ -60,13 +60,9 @@ class FoldFits:
         most, threads = self._room(self._by_sweeps, with_row_state=False), self._passes.resources.threads
         if not self._by_sweeps:
             return groups(list(product(settings, folds)), max(most // len(folds), 1) * len(folds))
-        # Only fits of one fold can share a sweep, and a fit can take the duals only of a weaker loss.
+        # A fit can take the duals only of a weaker loss.
         rising = sorted(settings, key=lambda i: (self._losses[i][0].cap, astuple(self._losses[i][0])))
-        return (
-            [(setting, fold) for fold in some for setting in own]
-            for some in groups(folds, max(min(threads, most), most // len(settings)))
-            for own in groups(rising, most // len(some))
-        )
+        return _by_folds(rising, folds, most, threads)
 
     def solve(self, fits: Sequence[Fit], on_fits: OnFits) -> list[SolverState]:
         losses = [(fold, self._losses[setting][fold]) for setting, fold in fits]
@@ -147,6 +143,13 @@ def groups(items: Sequence[T], most: int, threads: int = 1) -> Iterator[Sequence
     """Runs of at most so many. A wide fit keeps one thread busy, so they leave none idle if they can."""
     size = max(most - most % threads if threads <= most < len(items) else most, 1)
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _by_folds(settings: Sequence[int], folds: Sequence[int], most: int, threads: int) -> Iterator[list[Fit]]:
+    """A fold for each thread, with as many of its settings as have room: only those can share a sweep."""
+    for some in groups(folds, max(min(threads, most), most // len(settings))):
+        for own in groups(settings, most // len(some)):
+            yield [(setting, fold) for fold in some for setting in own]
 
 
 def _nearest(loss: Loss, others: Collection[Loss]) -> Loss | None:

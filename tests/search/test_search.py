@@ -20,6 +20,7 @@ from madr_stream.passes.local import Passes
 from madr_stream.progress import Monitor
 from madr_stream.search import fold_fits, validation
 from madr_stream.search.folds import make_folds
+from tests.fit.test_training import wide
 
 GRID = {"C": [0.03, 10.0], "lambda2": [0.0, 1.0], "lambda1": [0.0]}
 
@@ -81,6 +82,14 @@ def test_wide_sparse_rows():
     grid = {"C": [0.1, 1.0]}
     ours = MADRRegressorCV(grid, KFold(3)).fit(X, y)
     np.testing.assert_allclose(split_scores(ours), split_scores(reference(grid, KFold(3), X, y)), atol=1e-3)
+
+
+def test_wide_scores_are_near_exact_ones_from_weak_losses_to_stiff_ones(monkeypatch):
+    monkeypatch.setattr(validation.memory, "fits_at_once", lambda *_, **__: 4)  # so that most inherit duals
+    X, y = wide(24_000, 30_000)
+    grid = {"C": [0], "lambda1": [0], "lambda2": list(np.geomspace(0.01, 3, 8))}
+    quick, tight = (MADRRegressorCV(grid, 2, tol=tol).fit(X, y) for tol in (1e-4, 1e-6))
+    np.testing.assert_allclose(split_scores(quick), split_scores(tight), atol=1e-3)
 
 
 def test_exact_kernel_on_unscaled_columns_matches_grid_search():

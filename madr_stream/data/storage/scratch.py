@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import FileIO
 from itertools import accumulate
 from typing import Any
 
@@ -26,21 +27,23 @@ class RowState:
     def __init__(
         self, shape: tuple[int, int], dtype: np.dtype[Any], memory: float, start: Array | None = None
     ):
-        size, self._file = math.prod(shape) * dtype.itemsize, None
-        if size <= memory:
-            self.array = (
-                np.zeros(shape, dtype) if start is None else np.require(start, dtype, "W").reshape(shape)
-            )
+        size = math.prod(shape) * dtype.itemsize
+        self._file: FileIO | None = None
+        if start is not None and start.flags.writeable and size <= memory:
+            self.array = start.reshape(shape)
             return
+        self.array = np.zeros(shape, dtype) if size <= memory else np.ndarray(shape, dtype, self._map(size))
+        if start is not None:
+            copy_in_parts(start, self.array.reshape(-1))
+
+    def _map(self, size: int) -> mmap.mmap:
         with scratch_space():
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             # Claim the blocks now: a full disk behind a mapping would kill the process.
             while (left := size - self._file.tell()) > 0:
                 self._file.write(bytes(min(MB, left)))
-        self.array = np.ndarray(shape, dtype, mapped(self._file.fileno(), writable=True))
-        if start is not None:
-            copy_in_parts(start, self.array.reshape(-1))
+        return mapped(self._file.fileno(), writable=True)
 
     @contextmanager
     def window(self, starts: list[int], counts: list[int]) -> Iterator[tuple[Array, list[int]]]:
