@@ -156,7 +156,9 @@ def fits_at_once(
         return 1
     if by_sweeps:
         each = (DUAL_COLUMN_BYTES + BUNDLED_COLUMN_BYTES) * shape.n_features + DUAL_ROW_BYTES * shape.n_rows
-        return int((1 - DATA_SHARE) * resources.memory / (each + (1 << 16)))
+        folds = n_folds * MOMENT_COLUMN_BYTES * shape.n_columns  # their statistics and scalings
+        room = min(solver_bytes(shape, resources) - folds, (1 - DATA_SHARE) * resources.memory)
+        return int(room / (each + (1 << 16)))
     square = _shared_square_bytes(shape, resources)
     # A fit that may choose its solver must have the room to choose as it would alone.
     each = (2 if shape.needs_gram else SQUARES + 1) * square + _vector_bytes(shape) + (1 << 16)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from .._core.dcd import BUNDLE_SIZE
 from ..data.chunk import Array
 from ..fit.loop import solve
 from ..fit.units import make_problem
@@ -139,16 +140,16 @@ class FoldFits:
         return all(stage.method == "dual" for plan in plans for stage in plan.stages)
 
 
-def groups(items: Sequence[T], most: int, threads: int = 1) -> Iterator[Sequence[T]]:
-    """Runs of at most so many. A wide fit keeps one thread busy, so they leave none idle if they can."""
-    size = max(most - most % threads if threads <= most < len(items) else most, 1)
+def groups(items: Sequence[T], most: int, multiple: int = 1) -> Iterator[Sequence[T]]:
+    """Runs of at most so many: if they can, a multiple of those that keep all threads busy."""
+    size = max(most - most % multiple if multiple <= most < len(items) else most, 1)
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _by_folds(settings: Sequence[int], folds: Sequence[int], most: int, threads: int) -> Iterator[list[Fit]]:
     """A fold for each thread, with as many of its settings as have room: only those can share a sweep."""
     for some in groups(folds, max(min(threads, most), most // len(settings))):
-        for own in groups(settings, most // len(some)):
+        for own in groups(settings, most // len(some), BUNDLE_SIZE * max(threads // len(some), 1)):
             yield [(setting, fold) for fold in some for setting in own]
 
 

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from itertools import repeat
 from typing import TypeVar
 
@@ -57,11 +58,19 @@ _caller = threading.local()
 os.register_at_fork(after_in_child=lambda: vars(_caller).clear())
 
 
-def _helpers(count: int) -> ThreadPoolExecutor:
-    """The calling thread's pool. It is kept, since starting a thread can cost more than a prediction."""
-    if getattr(_caller, "count", 0) < count:
-        _caller.count, _caller.helpers = count, _pool(count)
-    return _caller.helpers
+@contextmanager
+def _helpers(count: int) -> Iterator[list[ThreadPoolExecutor]]:
+    """The calling thread's first idle helpers. They are kept: starting one can cost more than a prediction.
+
+    A thread's heap holds on to what it has freed, so a few large tasks must not wander among many threads.
+    """
+    idle: list[ThreadPoolExecutor] = vars(_caller).setdefault("idle", [])
+    taken, idle[:count] = idle[:count], []
+    taken += [_pool(1) for _ in range(count - len(taken))]
+    try:
+        yield taken
+    finally:
+        idle[:0] = taken
 
 
 def in_parallel(
@@ -82,14 +91,15 @@ def in_parallel(
             stop.set()
             raise
 
-    helpers = [_helpers(threads - 1).submit(work) for _ in range(min(threads, len(tasks)) - 1)]
-    try:
-        work()
-        for helper in helpers:
-            if not helper.cancel():  # one that has not begun would find nothing to do
-                helper.result()
-    except BaseException:
-        stop.set()
-        wait([helper for helper in helpers if not helper.cancel()])
-        raise
+    with _helpers(min(threads, len(tasks)) - 1) as pools:
+        helpers = [pool.submit(work) for pool in pools]
+        try:
+            work()
+            for helper in helpers:
+                if not helper.cancel():  # one that has not begun would find nothing to do
+                    helper.result()
+        except BaseException:
+            stop.set()
+            wait([helper for helper in helpers if not helper.cancel()])
+            raise
     return [results[number] for number in sorted(results)]

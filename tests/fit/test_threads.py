@@ -66,6 +66,19 @@ def test_blas_keeps_the_callers_threads():
         assert blas_threads() == before
 
 
+def test_a_few_tasks_keep_to_the_same_threads_and_nested_ones_take_others():
+    """Or every thread's heap would grow to hold them."""
+
+    def threads_of(count, barrier=None):
+        barrier = barrier or threading.Barrier(count)
+        return set(in_parallel([lambda: (barrier.wait(10), threading.get_ident())[1]] * count, 16))
+
+    threads_of(16)
+    assert len(set.union(*(threads_of(3) for _ in range(20)))) == 3
+    all_six = threading.Barrier(6)
+    assert len(set.union(*in_parallel([lambda: threads_of(3, all_six)] * 2, 16))) == 6
+
+
 def test_blas_has_one_thread_wherever_a_job_runs():
     """Also after a job on another thread, and where the first of two jobs ends first."""
     barrier = threading.Barrier(2)
