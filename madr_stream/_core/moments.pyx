@@ -7,7 +7,7 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from .interleaved cimport LOOK_AHEAD
-from .rows cimport Block, Rows, index, real, stream_ahead, stream_row, weight_at
+from .rows cimport Block, Rows, column_at, index, real, stream_ahead, stream_row, weight_at
 from .vector cimport exclusive, larger, multiversioned, prefetch
 
 cdef enum:
@@ -133,6 +133,34 @@ def add_sparse_moments(Rows rows, double[:, ::1] sums, double[::1] reach):
     with nogil:
         any_sparse_moments(&rows.whole, &sums[0, 0], furthest, &witness)
     return witness
+
+
+cdef inline void squared_weights(const real* values, const Block* block, double unit,
+                                 exclusive sums) noexcept nogil:
+    cdef Py_ssize_t i, j, k, d = block.n_columns
+    cdef double square
+    for i in range(block.n_rows):
+        square = weight_at(block, i) / unit
+        square *= square
+        if block.indptr:
+            for k in range(block.indptr[i], block.indptr[i + 1]):
+                sums[column_at(block, k)] += square if values[k] != 0 else 0.0
+        else:
+            for j in range(d):
+                sums[j] += square if values[i * d + j] != 0 else 0.0
+
+
+cdef multiversioned any_squared_weights(const Block* block, double unit, double* sums) noexcept nogil:
+    if block.value_size == 4:
+        squared_weights(<const float*> block.values, block, unit, sums)
+    else:
+        squared_weights(<const double*> block.values, block, unit, sums)
+
+
+def add_squared_weights(Rows rows, double unit, double[::1] sums):
+    """Add (weight / unit)^2 to a column's sum for each of its non-zeros."""
+    with nogil:
+        any_squared_weights(&rows.whole, unit, &sums[0])
 
 
 def finish_sparse_moments(const double[:, ::1] sums, double weight):

@@ -5,7 +5,7 @@ are stored as they are, so a resumed stream repeats an unpaused one bit for bit.
 
 A new parameter, or a new field with a default, needs no code here. A new dataclass needs an entry in
 `_RECORDS`. To rename or remove a field, or change its meaning, raise VERSION and convert older data in
-`set_state`.
+`_unpacked`.
 """
 
 from dataclasses import MISSING, fields, is_dataclass, replace
@@ -20,7 +20,7 @@ from ..online import chosen, digest, gram_digest, log_rows, stream, wide_digest
 from .first_rows import FirstRows
 from .migration import migrated
 
-VERSION = 1
+VERSION = 2
 
 # The keys are stored, so they stay when a class is renamed.
 _RECORDS: dict[str, Any] = {
@@ -102,6 +102,8 @@ def _packed(value: Any) -> Any:
 def _unpacked(value: Any) -> Any:
     if isinstance(value, dict):
         value = {name: _unpacked(each) for name, each in value.items()}
+        if value.get("record") == "Moments":
+            value.pop("fractional", None)  # gone since format 2
         try:
             return _RECORDS[value.pop("record")](**value) if "record" in value else value
         except (KeyError, TypeError) as error:

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.moments import add_dense_moments, add_sparse_moments, finish_sparse_moments
+from .._core.moments import add_dense_moments, add_sparse_moments, add_squared_weights, finish_sparse_moments
 from .._core.rows import Rows
 from ..data.chunk import Array, Chunk
 from ..system.aligned import aligned_zeros
 
 LEAST_VARIANCE = 1e-290  # below this, squares underflow
 NO_REACH = np.zeros(1)  # where it was not asked for
-MOST_REPEATS = 10_000  # whole weights with a larger mean are taken for amounts, not for counts of rows
 # The deviation, as a share of the mean, that rounding alone can give a column, by the size of its numbers.
 ROUNDING_NOISE = {4: 2 * 2.0**-23, 8: 64 * 2.0**-52}
 
@@ -24,7 +23,7 @@ class Moments:
     scatter: Array  # the weighted sum of squared deviations: exactly zero for a constant column
     present: Array  # the weight of the values that are not zero
     n_rows: int = 0  # that have any weight
-    fractional: bool = False  # whether any weight is not a whole number
+    uneven: Array | None = None  # `weight_norms`, unless all rows weigh the same
     noise: float = ROUNDING_NOISE[8]
     reach: Array = field(default_factory=lambda: NO_REACH)  # the longest distance seen between two values
 
@@ -38,6 +37,7 @@ class Moments:
 
     def take(self, columns: Array | list[int]) -> "Moments":
         parts = {name: getattr(self, name)[columns] for name in ("mean", "scatter", "present")}
+        parts["uneven"] = None if self.uneven is None else self.uneven[columns]
         return replace(self, **parts, reach=self.reach[columns] if len(self.reach) > 1 else self.reach)
 
     @property
@@ -46,10 +46,19 @@ class Moments:
         return self.scatter > np.maximum((self.noise * self.mean) ** 2, LEAST_VARIANCE) * self.weight
 
     @property
+    def weight_norms(self) -> Array:
+        """The 2-norm of the weights of each column's non-zeros."""
+        if self.uneven is not None:
+            return self.uneven
+        return np.sqrt(self.present) * np.sqrt(self.weight / self.n_rows if self.n_rows else 1.0)
+
+    @property
     def counts(self) -> Array:
-        """About how many rows have a non-zero in each column. Small whole weights stand for repeated rows."""
-        repeats = not self.fractional and self.weight <= MOST_REPEATS * (self.n_rows or self.weight)
-        return self.present if repeats else self.present * (self.n_rows / self.weight)
+        """The effective number of non-zeros in each column (Kish 1965). One row is one, however heavy."""
+        if self.uneven is None and self.n_rows in (0, self.weight):
+            return self.present
+        norms = self.weight_norms
+        return np.square(self.present / np.where(norms > 0, norms, self.present + (self.present == 0)))
 
     @property
     def variance(self) -> Array:
@@ -71,7 +80,7 @@ class Moments:
             self.scatter + other.scatter + step**2 * (self.weight * other.weight / divisor),
             self.present + other.present,
             self.n_rows + other.n_rows,
-            self.fractional or other.fractional,
+            None if self.uneven is other.uneven is None else np.hypot(self.weight_norms, other.weight_norms),
             max(self.noise, other.noise),
             NO_REACH
             if self.reach is other.reach is NO_REACH
@@ -88,7 +97,10 @@ class MomentSums:
         self._dense: Array | None = None
         self._sparse: Array | None = None
         self._dense_weight = self._sparse_weight = 0.0
-        self._n_rows, self._fractional, self._noise = 0, False, 0.0
+        self._n_rows, self._noise = 0, 0.0
+        # Once a weight is neither 0 nor 1: those of each column's non-zeros, over the largest, and squared.
+        self._squares: Array | None = None
+        self._unit = 0.0
 
     @classmethod
     def held_in(cls, sums: Array) -> "MomentSums":
@@ -98,12 +110,18 @@ class MomentSums:
         return held
 
     def count(self, chunk: Chunk) -> None:
-        """Add these rows' weights and count, without their values."""
+        """Add these rows' weights and counts. It comes before their values are added."""
+        weights = chunk.weights if self._n_columns > 1 else None
+        if self._squares is None and weights is not None and ((weights != 0) & (weights != 1)).any():
+            self._squares, self._unit = self.moments().present.copy(), float(self._n_rows > 0)
+        if self._squares is not None:
+            if (unit := 1.0 if weights is None else float(weights.max(initial=0))) > self._unit:
+                self._squares *= (self._unit / unit) ** 2
+                self._unit = unit
+            add_squared_weights(Rows(chunk), self._unit, self._squares)
         weight = float(chunk.n_rows if chunk.weights is None else chunk.weights.sum())
         self._n_rows += chunk.n_rows if chunk.weights is None else int(np.count_nonzero(chunk.weights))
         self._noise = max(self._noise, ROUNDING_NOISE[chunk.values.itemsize])
-        if chunk.weights is not None and not self._fractional and self._n_columns > 1:
-            self._fractional = bool((chunk.weights != np.rint(chunk.weights)).any())
         if chunk.sparse:
             self._sparse_weight += weight
         else:
@@ -150,7 +168,7 @@ class MomentSums:
         return replace(
             total,
             n_rows=self._n_rows,
-            fractional=self._fractional,
+            uneven=None if self._squares is None else self._unit * np.sqrt(self._squares),
             noise=self._noise,
             reach=reach,
         )

@@ -13,6 +13,9 @@ from .moments import Moments, one_or_all
 from .triangle import Triangle
 
 ALIKE, UNLIKE = 0.85, 0.75  # rare columns start to shrink at the first `likeness`, and fully at the second
+# So they do if this share of their neighbours are rare and have almost no `likeness`, and fully at twice it.
+OPPOSED_SHARE, OPPOSED = 0.03, 0.1
+RARE = 50  # non-zeros
 NEIGHBOURS = 100  # on each side
 LEAST_TRUST = 1e-5  # for a column with one non-zero
 
@@ -127,11 +130,14 @@ def _distrust_rare_units(precision: Array, columns: Moments) -> None:
     # tf-idf, 0.7 for values spread evenly from zero, and 0 for values of either sign.
     likeness = (total**2 / squares * count / columns.present[evidence] - 1) / (count - 1)
     # Columns of one kind tend to stand together.
-    near = _window_sums(np.cumsum(likeness)) / _window_sums(np.arange(1.0, len(likeness) + 1))
-    if near.min() < ALIKE:
-        rare = np.flatnonzero(sparse & (counts < 50))
-        near = near[np.cumsum(informative, dtype=np.int32)[rare] - informative[rare]]
-        distrust = np.clip((ALIKE - near) / (ALIKE - UNLIKE), 0, 1)
+    sizes, opposed = _window_sums(np.arange(1.0, len(count) + 1)), (likeness < OPPOSED) & (count < RARE)
+    near, share = (_window_sums(np.cumsum(each)) / sizes for each in (likeness, opposed))
+    distrust = np.clip(np.maximum((ALIKE - near) / (ALIKE - UNLIKE), share / OPPOSED_SHARE - 1), 0, 1)
+    if distrust.any():
+        counts = counts.copy()
+        counts[evidence[(count < 2.5) & (likeness > 1 - 1e-9)]] = 1  # two equal values may be one row, copied
+        rare = np.flatnonzero(sparse & (counts < RARE))
+        distrust = distrust[np.cumsum(informative, dtype=np.int32)[rare] - informative[rare]]
         precision[rare] *= np.exp(np.log(LEAST_TRUST) * distrust / np.maximum(counts[rare], 1) ** 2)
 
 

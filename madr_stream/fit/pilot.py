@@ -265,4 +265,5 @@ class Pilot:
 def _stretched(moments: Moments, factor: float) -> Moments:
     """As if there were so many times the rows."""
     sums = {name: factor * getattr(moments, name) for name in ("weight", "scatter", "present")}
-    return replace(moments, **sums, n_rows=round(factor * moments.n_rows))
+    uneven = None if moments.uneven is None else factor**0.5 * moments.uneven
+    return replace(moments, **sums, n_rows=round(factor * moments.n_rows), uneven=uneven)

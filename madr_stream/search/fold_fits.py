@@ -62,7 +62,7 @@ class FoldFits:
         if not self._by_sweeps:
             return groups(list(product(settings, folds)), max(most // len(folds), 1) * len(folds))
         # A fit can take the duals only of a weaker loss.
-        rising = sorted(settings, key=lambda i: (self._losses[i][0].cap, astuple(self._losses[i][0])))
+        rising = sorted(settings, key=lambda i: _strengths(self._losses[i][0]))
         return _by_folds(rising, folds, most, threads)
 
     def solve(self, fits: Sequence[Fit], on_fits: OnFits) -> list[SolverState]:
@@ -117,7 +117,7 @@ class FoldFits:
         """From the nearest loss that the fold has solved."""
         models, duals = self._models.get(fold, {}), self._duals.get(fold, {})
         # Duals beyond the new bounds would throw the tube far open.
-        weaker = [other for other in duals if np.all(np.less_equal(astuple(other), astuple(loss)))]
+        weaker = [other for other in duals if np.less_equal(_strengths(other), _strengths(loss)).all()]
         if nearest := _nearest(loss, weaker):
             return SolverState(inherited=duals.pop(nearest))
         return SolverState(models[nearest] if (nearest := _nearest(loss, models)) else None)
@@ -151,6 +151,11 @@ def _by_folds(settings: Sequence[int], folds: Sequence[int], most: int, threads:
     for some in groups(folds, max(min(threads, most), most // len(settings))):
         for own in groups(settings, most // len(some), BUNDLE_SIZE * max(threads // len(some), 1)):
             yield [(setting, fold) for fold in some for setting in own]
+
+
+def _strengths(loss: Loss) -> tuple[float, ...]:
+    """The hinges' first. A wider tube is a weaker loss."""
+    return loss.cap, *astuple(replace(loss, epsilon=-loss.epsilon))
 
 
 def _nearest(loss: Loss, others: Collection[Loss]) -> Loss | None:

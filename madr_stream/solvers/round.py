@@ -52,12 +52,12 @@ class RoundJob(MapReduceJob):
     def add(self, sums: _Running, chunk: Chunk) -> None:
         totals, columns, target, column_moments, target_moments = sums
         wanted = target if self._with_moments else None
-        add_round(Rows(chunk), self._losses, self._coefs, self._offsets, totals, columns, wanted)
         if self._with_moments:
             column_moments.count(chunk)
             target_moments.count(Chunk.dense(np.asarray(chunk.y)[:, None], weights=chunk.weights))
-            if not np.isfinite(columns[3, : self._size].sum() + target[3]):
-                raise NotFinite
+        add_round(Rows(chunk), self._losses, self._coefs, self._offsets, totals, columns, wanted)
+        if self._with_moments and not np.isfinite(columns[3, : self._size].sum() + target[3]):
+            raise NotFinite
 
     def finish(self, sums: _Running) -> tuple[RoundSums, Moments, Moments]:
         totals, columns, _, column_moments, target_moments = sums

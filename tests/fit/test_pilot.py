@@ -309,7 +309,7 @@ def test_round_sums_what_separate_jobs_do(d, dtype, weighted, shifted):
     np.testing.assert_allclose(3 * sums.slopes[0] + sums.slopes[1], first.slope, **close)
     np.testing.assert_allclose(sums.slopes[2], first.soft_slope, **close)
     for found, expected in zip(moments, results[2], strict=True):
-        for name in ("weight", "mean", "scatter", "present", "n_rows", "fractional", "noise"):
+        for name in ("weight", "mean", "scatter", "present", "n_rows", "counts", "noise"):
             np.testing.assert_allclose(getattr(found, name), getattr(expected, name), **close)
     reach = np.abs(np.column_stack([X, y]) - origin)[slice(None) if weights is None else weights > 0].max(
         axis=0

@@ -92,6 +92,13 @@ def test_wide_scores_are_near_exact_ones_from_weak_losses_to_stiff_ones(monkeypa
     np.testing.assert_allclose(split_scores(quick), split_scores(tight), atol=1e-3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_tube_that_holds_every_row_inherits_nothing(monkeypatch):
+    monkeypatch.setattr(validation.memory, "fits_at_once", lambda *_, **__: 1)
+    grid = {"C": [1], "epsilon": [0.1, 1e3], "lambda1": [0], "lambda2": [0]}
+    assert MADRRegressorCV(grid, 2, max_passes=500).fit(*wide(1000, 6000)).best_params_["epsilon"] == 0.1
+
+
 def test_exact_kernel_on_unscaled_columns_matches_grid_search():
     X = np.random.default_rng(0).normal(size=(90, 2))
     y = np.sin(2 * X[:, 0]) + 0.1 * X[:, 1]

@@ -89,7 +89,7 @@ def test_fits_that_inherit_duals_are_certified_against_the_true_optimum(at_once,
         monkeypatch.setattr(
             sweeps, "RowState", lambda shape, kind, _, start: row_state(shape, kind, 0, start)
         )
-    axes = {"C": [0, 0.3, 1], "lambda1": [0], "lambda2": [0.05, 0.5], "epsilon": [None, 0.2]}
+    axes = {"C": [0, 0.3, 1], "lambda1": [0], "lambda2": [0.05, 0.2, 0.5], "epsilon": [None, 0.2]}
     settings = [*ParameterGrid(axes), {"C": 0.3, "lambda1": 0, "lambda2": 0, "epsilon": None}]
     by_loss = {Loss.madr(nu=0.5, **each): each for each in settings}
     grid, train = [{name: [value] for name, value in each.items()} for each in settings], np.arange(110)
