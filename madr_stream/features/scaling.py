@@ -10,14 +10,8 @@ from ..data.chunk import Array, Chunk
 from ..errors import DataError
 from ..linalg import inverse_triangle, solve_transposed
 from .moments import Moments, one_or_all
+from .rare import shrink_rare_columns
 from .triangle import Triangle
-
-ALIKE, UNLIKE = 0.85, 0.75  # rare columns start to shrink at the first `likeness`, and fully at the second
-# So they do if this share of their neighbours are rare and have almost no `likeness`, and fully at twice it.
-OPPOSED_SHARE, OPPOSED = 0.03, 0.1
-RARE = 50  # non-zeros
-NEIGHBOURS = 100  # on each side
-LEAST_TRUST = 1e-5  # for a column with one non-zero
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,7 @@ class Scaling:
             # By density, so that a rare indicator is not blown up; then to rows of about unit length.
             density = columns.density * varies
             precision *= density / (density.sum() if linear and varies.any() else 1)
-            _distrust_rare_units(precision, columns)
+            shrink_rare_columns(precision, columns)
         return cls(columns.mean, np.sqrt(precision)).with_target(mode, target)
 
     @classmethod
@@ -111,37 +105,3 @@ class Scaling:
             row_sum[:] = blas.dtrsv(self.factor.T, row_sum, trans=1)
         elif self.panels is not None:
             row_sum[:] = self.panels.solve(row_sum)
-
-
-def _distrust_rare_units(precision: Array, columns: Moments) -> None:
-    """Shrink columns with very few non-zeros, if the values within the columns near them differ widely.
-
-    Such a column takes its unit from those few. Were they tiny by chance, a later ordinary value would throw
-    the prediction. The evidence is ratios within other sparse columns, which no unit changes.
-    """
-    counts, sparse = columns.counts, (precision > 0) & (columns.present < columns.weight / 2)
-    informative = sparse & (counts > 1.5)
-    if not len(evidence := np.flatnonzero(informative)):
-        return
-    count, mean = counts[evidence], columns.mean[evidence]
-    total = mean * columns.weight
-    squares = columns.scatter[evidence] + total * mean
-    # The mean product of two of a column's values over their mean square: 1 for indicators, about 0.9 for
-    # tf-idf, 0.7 for values spread evenly from zero, and 0 for values of either sign.
-    likeness = (total**2 / squares * count / columns.present[evidence] - 1) / (count - 1)
-    # Columns of one kind tend to stand together.
-    sizes, opposed = _window_sums(np.arange(1.0, len(count) + 1)), (likeness < OPPOSED) & (count < RARE)
-    near, share = (_window_sums(np.cumsum(each)) / sizes for each in (likeness, opposed))
-    distrust = np.clip(np.maximum((ALIKE - near) / (ALIKE - UNLIKE), share / OPPOSED_SHARE - 1), 0, 1)
-    if distrust.any():
-        counts = counts.copy()
-        counts[evidence[(count < 2.5) & (likeness > 1 - 1e-9)]] = 1  # two equal values may be one row, copied
-        rare = np.flatnonzero(sparse & (counts < RARE))
-        distrust = distrust[np.cumsum(informative, dtype=np.int32)[rare] - informative[rare]]
-        precision[rare] *= np.exp(np.log(LEAST_TRUST) * distrust / np.maximum(counts[rare], 1) ** 2)
-
-
-def _window_sums(running: Array) -> Array:
-    """From running sums of some terms, the sum of those near each place before, between and after them."""
-    padded = np.concatenate([np.zeros(NEIGHBOURS + 1), running, np.full(NEIGHBOURS, running[-1])])
-    return padded[2 * NEIGHBOURS :] - padded[: -2 * NEIGHBOURS]

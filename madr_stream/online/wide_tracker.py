@@ -16,7 +16,8 @@ from .._core.rows import Rows
 from ..automatic.wild import FEWEST_VALUES, SPARSEST
 from ..data.chunk import Array, Chunk
 from ..features.moments import Moments
-from ..features.scaling import LEAST_TRUST, Scaling
+from ..features.rare import LEAST_TRUST
+from ..features.scaling import Scaling
 from ..fit.settings import FitSettings
 from ..model.model import Linear, Model
 from ..objective import smoothed_duals
