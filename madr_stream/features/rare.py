@@ -14,39 +14,58 @@ OPPOSED_SHARE, OPPOSED = 0.03, 0.1
 RARE = 50  # non-zeros
 NEIGHBOURS = 100  # on each side
 LEAST_TRUST = 1e-5  # for a column with one non-zero
+# Values are not tiny by chance unless this share of the varied columns are this uneven: ratios of 6 or more.
+UNEVEN_SHARE, UNEVEN = 0.02, 0.65
 TINY = 0.1  # of the neighbours' size
+FEWEST_TINY = 4  # columns
 MOST_TINY = 0.1  # with a larger share of tiny ones, well-measured columns have no common unit
-SIGNIFICANT = 3  # binomial deviations
+# In binomial deviations. Less will do if the rarest columns repeat their value, as nothing else guards those.
+SIGNIFICANT, SIGNIFICANT_IF_REPEATED = 2, 1
 
 
-def shrink_rare_columns(precision: Array, columns: Moments) -> None:
-    """Lower `precision`, the squared multipliers, in place."""
-    sparse = np.flatnonzero((precision > 0) & (columns.present < columns.weight / 2))
-    counts, (squares, evenness) = columns.counts[sparse], _of_non_zeros(columns, sparse)
-    varied, shrinkage = evenness < 1 - 1e-9, _distrust(counts, evenness)
-    if shrinkage.any():
-        distinct = np.where(~varied & (counts < 2.5), 1, counts)  # two equal values may be one row, copied
-        shrinkage *= (counts < RARE) / distinct**2
-        precision[sparse] *= np.exp(np.log(LEAST_TRUST) * shrinkage)
-    if not varied.any():
-        return
-    # Ratios within columns miss tiny values among many indicators, or if rows repeat them.
-    measured = varied | (counts >= np.median(counts.compress(varied)))
-    doubtful = ~measured & (shrinkage < 0.5)
-    if _tiny_by_chance(squares.compress(doubtful), squares.compress(measured)):
+class SparseColumns:
+    """What the moments say of the non-zeros of the columns that are mostly zero."""
+
+    def __init__(self, columns: Moments):
+        self.places = np.flatnonzero(columns.varies & (columns.present < columns.weight / 2))
+        present, mean = columns.present[self.places], columns.mean[self.places]
+        typical = mean * columns.weight / present
+        self._counts = columns.counts[self.places]
+        self._squares = columns.scatter[self.places] / present + typical * mean  # the mean square
+        self._evenness = typical**2 / self._squares
+        self._varied = self._evenness < 1 - 1e-5  # a model keeps its moments in single precision
+
+    def shrink(self, precision: Array) -> None:
+        """Lower the squared multipliers of the rare ones, in place."""
+        counts, shrinkage = self._counts, _distrust(self._counts, self._evenness)
+        if shrinkage.any():
+            distinct = np.where(~self._varied & (counts < 2.5), 1, counts)  # two may be one row, copied
+            shrinkage *= (counts < RARE) / distinct**2
+            precision[self.places] *= np.exp(np.log(LEAST_TRUST) * shrinkage)
+        # Ratios within columns miss tiny values among many indicators, or if rows repeat them.
+        if (common := self.common_squares(shrinkage < 0.5)) is not None:
+            precision[self.places] *= self._squares / np.maximum(common, self._squares)
+
+    def common_squares(self, unguarded: Array | bool = True) -> Array | None:
+        """Each rare column's neighbours' mean square, and 0 for the others, if values are tiny by chance.
+
+        They are if columns of one value are tiny more often than better measured ones: units cannot do that.
+        """
+        if np.count_nonzero(self._evenness < UNEVEN) <= UNEVEN_SHARE * np.count_nonzero(self._varied):
+            return None
+        measured = self._varied | (self._counts >= np.median(self._counts.compress(self._varied)))
+        doubtful = ~measured & unguarded
+        found, usual = (_count_tiny(self._squares.compress(each)) for each in (doubtful, measured))
+        odds = doubtful.sum() / measured.sum()
+        if found < FEWEST_TINY or usual > MOST_TINY * measured.sum():
+            return None
+        repeats = np.median(self._counts[doubtful])
+        needed = SIGNIFICANT_IF_REPEATED if repeats > 1.5 else SIGNIFICANT
+        if found < odds * usual + needed * np.sqrt(odds * (found + usual)):
+            return None
         from scipy.ndimage import median_filter  # slow to import
 
-        rare = counts < RARE * np.median(counts[doubtful])
-        common = median_filter(squares, 21, mode="mirror")
-        precision[sparse[rare]] *= np.minimum(squares / common, 1)[rare]
-
-
-def _of_non_zeros(columns: Moments, chosen: Array) -> tuple[Array, Array]:
-    """Over these columns' non-zeros: the mean square, and the squared mean as a share of it."""
-    present, mean = columns.present[chosen], columns.mean[chosen]
-    typical = mean * columns.weight / present
-    squares = columns.scatter[chosen] / present + typical * mean
-    return squares, typical**2 / squares
+        return median_filter(self._squares, 21, mode="mirror") * (self._counts < RARE * repeats)
 
 
 def _distrust(counts: Array, evenness: Array) -> Array:
@@ -62,13 +81,6 @@ def _distrust(counts: Array, evenness: Array) -> Array:
     near, share = (_window_sums(np.cumsum(each)) / sizes for each in (likeness, opposed))
     distrust = np.clip(np.maximum((ALIKE - near) / (ALIKE - UNLIKE), share / OPPOSED_SHARE - 1), 0, 1)
     return distrust[np.cumsum(informative) - informative] if distrust.any() else np.zeros(len(counts))
-
-
-def _tiny_by_chance(doubtful: Array, measured: Array) -> bool:
-    """Whether the first mean squares are tiny more often than the second, which units would not explain."""
-    found, usual, odds = _count_tiny(doubtful), _count_tiny(measured), len(doubtful) / len(measured)
-    excess = (found - odds * usual) / np.sqrt(odds * (found + usual) + 1)
-    return bool(excess > SIGNIFICANT and usual < MOST_TINY * len(measured))
 
 
 def _count_tiny(squares: Array) -> int:

@@ -10,7 +10,7 @@ from ..data.chunk import Array, Chunk
 from ..errors import DataError
 from ..linalg import inverse_triangle, solve_transposed
 from .moments import Moments, one_or_all
-from .rare import shrink_rare_columns
+from .rare import SparseColumns
 from .triangle import Triangle
 
 
@@ -38,7 +38,7 @@ class Scaling:
             # By density, so that a rare indicator is not blown up; then to rows of about unit length.
             density = columns.density * varies
             precision *= density / (density.sum() if linear and varies.any() else 1)
-            shrink_rare_columns(precision, columns)
+            SparseColumns(columns).shrink(precision)
         return cls(columns.mean, np.sqrt(precision)).with_target(mode, target)
 
     @classmethod

@@ -16,7 +16,7 @@ from .._core.rows import Rows
 from ..automatic.wild import FEWEST_VALUES, SPARSEST
 from ..data.chunk import Array, Chunk
 from ..features.moments import Moments
-from ..features.rare import LEAST_TRUST
+from ..features.rare import LEAST_TRUST, SparseColumns
 from ..features.scaling import Scaling
 from ..fit.settings import FitSettings
 from ..model.model import Linear, Model
@@ -33,6 +33,7 @@ MEMORY = 1 / 8  # running estimates rest on about this share of the rows, the la
 INTERCEPT_ROWS = 2000  # it rests on no more, so it can make up for changes of the strength
 LEAST_LEVERAGE = 1e-2  # the strength falls no further than to where a row has about this
 PICKED_COLUMNS = 8192
+LENT_SHARE = 0.2  # of a value from its neighbours, for a column whose own may be tiny
 # Of a refining step's mean square change of the predictions, over the noise's square, for rows of no
 # leverage. The RMSE's excess over that of a solve is up to two thirds of the first step's.
 AIMED_CHANGE, MOST_CHANGE, LAST_CHANGE = 0.005, 0.06, 0.004
@@ -100,6 +101,8 @@ class WideTracker(Tracker):
         damping = 1.0 if scattered else correlation(sample) * max(per_row / JUDGED_COLUMNS, 1)
         parts = columns.mean, columns.scatter, columns.present, np.asarray(solved.prediction.coef)
         state = start_columns(prior, gain * damping, columns.weight, n_rows, *parts)
+        if scale == "auto":
+            _lend_units(state, prior, some, picked)
         refines = scattered and len(settings.losses) == 1  # a twin model's band needs solves
         growth = min(max(1 + STALENESS / (1.001 - gain / stiffness), LEAST_GROWTH), MOST_GROWTH)
         if refines:  # few rows hold the hinges back, and only a solve can raise them
@@ -232,6 +235,19 @@ class WideTracker(Tracker):
                 self.boost *= (factor := float(np.exp(change)))
                 self.prior = self.prior | {name: self.prior[name] / factor for name in ("flat", "per_unit")}
         return True
+
+
+def _lend_units(state: Array, prior: dict[str, float], some: Moments, picked: Array) -> None:
+    """Where values are tiny by chance, add a share of the neighbours' square to each column's own.
+
+    Else a tiny value that comes again would pass for the column's unit. The coefficients stay.
+    """
+    sparse = SparseColumns(some)
+    if (common := sparse.common_squares()) is not None:
+        before = coefficients(prior, 1.0, state)
+        state[:, 2] += LENT_SHARE * np.interp(np.arange(len(state)), picked[sparse.places], common)
+        after = coefficients(prior, 1.0, state)
+        state[:, 0] *= np.divide(before, after, out=np.ones_like(after), where=after != 0)
 
 
 def _doubt(columns: Moments, target: Moments, n_rows: int) -> float:

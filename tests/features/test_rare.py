@@ -66,6 +66,17 @@ def test_repeated_values_hide_no_tiny_one(values, rows):
     assert model.score(X[-2500:], y[-2500:]) > 0.1
 
 
+@pytest.mark.parametrize("values", ["uniform", "signed", "half indicators"])
+@pytest.mark.parametrize("order", [np.tile, np.repeat])
+def test_a_stream_of_repeated_rows_is_never_thrown(values, order):
+    random = np.random.default_rng(3)
+    X, model = rare_columns(values, random), MADRRegressor()
+    y = X @ random.normal(size=15_000) + 0.3 * random.normal(size=5000)
+    for rows in np.array_split(order(np.arange(2500), 5), 25):
+        assert model.partial_fit(X[rows], y[rows]).score(X[2500:], y[2500:]) > -0.1
+    assert model.score(X[2500:], y[2500:]) > 0.2
+
+
 @pytest.mark.parametrize("values", ["uniform", "signed", "counts", "indicators"])
 @pytest.mark.parametrize("units", ["far apart", "close", "blocks", "a few"])
 def test_units_are_not_mistaken_for_tiny_values(values, units):
