@@ -112,16 +112,18 @@ cdef inline void accumulate(pack* sums, const real* x, Py_ssize_t n, const Work*
                             const double* squares, const double* duals, bint with_moments, bint weighted,
                             const char* ahead) noexcept nogil:
     cdef Py_ssize_t done = 0, width = sizeof(pack) // sizeof(double), count = work.padded // width
+    # Sixteen narrow registers cannot hold three tiles of four sums beside their operands.
+    cdef Py_ssize_t most = 2 if pack is narrow and with_moments else 3
     while done < count:  # each call has a constant width, so that it unrolls
-        if count - done > 2:
+        if most > 2 and count - done > 2:
             add_tile(sums + done, 3, x, n, work, weights, squares, duals, with_moments, weighted, ahead)
-        elif count - done == 2:
+        elif count - done > 1:
             add_tile(sums + done, 2, x, n, work, weights, squares, duals, with_moments, weighted, ahead)
         else:
             add_tile(sums + done, 1, x, n, work, weights, squares, duals, with_moments, weighted, ahead)
-        done += 3
-        x += 3 * width
-        ahead += 3 * n * width * sizeof(real) // 2
+        done += most
+        x += most * width
+        ahead += most * n * width * sizeof(real) // 2
 
 
 cdef inline void add_extremes(const real* x, Py_ssize_t n, Py_ssize_t d, Py_ssize_t padded,
