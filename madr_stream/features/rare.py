@@ -18,6 +18,7 @@ LEAST_TRUST = 1e-5  # for a column with one non-zero
 UNEVEN_SHARE, UNEVEN = 0.02, 0.65
 TINY = 0.1  # of the neighbours' size
 FEWEST_TINY = 4  # columns
+COMMON_WINDOW = 21  # columns, whose median is the common unit
 MOST_TINY = 0.1  # with a larger share of tiny ones, well-measured columns have no common unit
 # In binomial deviations. Less will do if the rarest columns repeat their value, as nothing else guards those.
 SIGNIFICANT, SIGNIFICANT_IF_REPEATED = 2, 1
@@ -65,7 +66,7 @@ class SparseColumns:
             return None
         from scipy.ndimage import median_filter  # slow to import
 
-        return median_filter(self._squares, 21, mode="mirror") * (self._counts < RARE * repeats)
+        return median_filter(self._squares, COMMON_WINDOW, mode="mirror") * (self._counts < RARE * repeats)
 
 
 def _distrust(counts: Array, evenness: Array) -> Array:
